@@ -1,0 +1,133 @@
+//! A dense matrix with one aligned row for each user or item.
+
+use ndarray::{ArrayView2, ShapeBuilder};
+use rayon::prelude::*;
+
+use crate::simd::{LINE, Line, floats, floats_mut};
+
+/// Passes the row widths, in lines, for which the conjugate-gradient kernel is compiled to a macro.
+macro_rules! with_widths {
+    ($apply:ident) => {
+        $apply!(1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 48, 64, 128, 256)
+    };
+}
+pub(crate) use with_widths;
+
+/// Lines in a row of this rank.
+pub(crate) fn width(rank: usize) -> usize {
+    macro_rules! list {
+        ($($width:literal),*) => { [$($width),*] };
+    }
+    let needed = rank.div_ceil(LINE);
+    with_widths!(list).into_iter().find(|&width| width >= needed).unwrap_or(needed)
+}
+
+/// Rows of `rank` floats, each padded with zeros to whole cache lines.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Factors {
+    rank: usize,
+    pub(crate) width: usize,
+    pub(crate) lines: Vec<Line>,
+}
+
+impl Factors {
+    pub fn zeros(rows: usize, rank: usize) -> Self {
+        let width = width(rank);
+        Factors { rank, width, lines: bytemuck::zeroed_vec(rows * width) }
+    }
+
+    pub fn from_array(array: ArrayView2<'_, f32>) -> Self {
+        let mut factors = Factors::zeros(array.nrows(), array.ncols());
+        factors.fill(|i, row| row.iter_mut().zip(array.row(i)).for_each(|(to, from)| *to = *from));
+        factors
+    }
+
+    /// The matrix as a strided view, without a copy.
+    pub fn view(&self) -> ArrayView2<'_, f32> {
+        let stride = if self.is_empty() { 0 } else { self.width * LINE };
+        let shape = (self.len(), self.rank).strides((stride, usize::from(!self.is_empty())));
+        ArrayView2::from_shape(shape, floats(&self.lines)).expect("the shape describes the buffer")
+    }
+
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len() / self.width
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    #[inline]
+    pub fn row(&self, i: usize) -> &[f32] {
+        &floats(self.padded(i))[..self.rank]
+    }
+
+    #[inline]
+    pub fn row_mut(&mut self, i: usize) -> &mut [f32] {
+        let rank = self.rank;
+        &mut floats_mut(self.padded_mut(i))[..rank]
+    }
+
+    #[inline(always)]
+    pub(crate) fn padded(&self, i: usize) -> &[Line] {
+        &self.lines[i * self.width..][..self.width]
+    }
+
+    #[inline(always)]
+    pub(crate) fn padded_mut(&mut self, i: usize) -> &mut [Line] {
+        &mut self.lines[i * self.width..][..self.width]
+    }
+
+    /// Calls `fill` on every row, in parallel.
+    pub fn fill(&mut self, fill: impl Fn(usize, &mut [f32]) + Sync) {
+        let rank = self.rank;
+        let rows = self.lines.par_chunks_mut(self.width).with_min_len(256);
+        rows.enumerate().for_each(|(i, row)| fill(i, &mut floats_mut(row)[..rank]));
+    }
+
+    /// A copy of some rows.
+    pub fn select(&self, rows: &[u32]) -> Factors {
+        let mut selected = Factors::zeros(rows.len(), self.rank);
+        selected.fill(|i, row| row.copy_from_slice(self.row(rows[i] as usize)));
+        selected
+    }
+
+    /// Adds the rows of a matrix of the same rank.
+    pub fn append(&mut self, other: &Factors) {
+        self.lines.extend_from_slice(&other.lines);
+    }
+
+    pub fn norm(&self, i: usize) -> f64 {
+        dot(self.row(i), self.row(i)).sqrt()
+    }
+
+    /// A copy with rows of length one, whose dot products are cosines. Zero rows stay zero.
+    pub fn normalized(&self) -> Factors {
+        let mut unit = self.clone();
+        unit.fill(|i, row| {
+            let norm = self.norm(i).max(f64::MIN_POSITIVE);
+            row.iter_mut().for_each(|x| *x = (f64::from(*x) / norm) as f32);
+        });
+        unit
+    }
+
+    pub fn is_finite(&self) -> bool {
+        floats(&self.lines).par_chunks(1 << 14).all(|chunk| chunk.iter().fold(true, |all, x| all & x.is_finite()))
+    }
+}
+
+/// The score of a user's row for an item's, summed in double precision.
+pub fn dot(a: &[f32], b: &[f32]) -> f64 {
+    // Independent sums let the compiler use vector instructions.
+    let mut sums = [0.0; 8];
+    for (a, b) in a.chunks(8).zip(b.chunks(8)) {
+        for ((sum, a), b) in sums.iter_mut().zip(a).zip(b) {
+            *sum += f64::from(*a) * f64::from(*b);
+        }
+    }
+    sums.iter().sum()
+}

@@ -1,0 +1,109 @@
+//! `YᵀY`, summed over workers, and the basis in which it is diagonal.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::multiply::{add_outer, mirror, outer_block};
+use crate::simd::{LINE, Line, dispatch, floats, floats_mut};
+use crate::{Error, Factors, Isa, Peers, Shards};
+
+/// The Gramian of the fixed side, times the objective's weight for it.
+pub(crate) enum Gramian {
+    Diagonal(Diagonal),
+    Dense(Factors),
+}
+
+pub(crate) struct Diagonal {
+    pub weighted: Vec<Line>,
+    /// Unweighted, over the number of columns: what a rating of weight one adds on average. Never zero.
+    pub per_column: Vec<Line>,
+}
+
+impl Gramian {
+    pub fn dense(sum: &[f64], rank: usize, weight: f32) -> Gramian {
+        Gramian::Dense(square(rank, |i, j| sum[i * rank + j] * f64::from(weight)))
+    }
+
+    /// The eigenvalues, and the matrix that rotates rows into their basis.
+    /// The first worker decomposes the sum, so all use the same bits.
+    pub fn diagonal(
+        peers: &impl Peers,
+        sum: &[f64],
+        rank: usize,
+        weight: f32,
+        columns: usize,
+    ) -> Result<(Gramian, Factors), Error> {
+        let mut decomposed: Vec<f64> = Vec::new();
+        if peers.index() == 0 {
+            let matrix = faer::MatRef::from_row_major_slice(sum, rank, rank);
+            let eigen = matrix.self_adjoint_eigen(faer::Side::Lower).map_err(|_| Error::Overflow)?;
+            decomposed.extend(eigen.S().column_vector().iter().rev());
+            decomposed.extend(eigen.U().row_iter().flat_map(|row| row.iter().rev()));
+        }
+        let decomposed = peers.gather(decomposed)?.swap_remove(0);
+        let (values, vectors) = decomposed.split_at(rank);
+
+        let basis = square(rank, |i, j| vectors[i * rank + j]);
+        let mut weighted = vec![Line::default(); basis.width];
+        let mut per_column = vec![Line([1.0; LINE]); basis.width];
+        for (j, value) in values.iter().enumerate() {
+            floats_mut(&mut weighted)[j] = weight * value.max(0.0) as f32;
+            floats_mut(&mut per_column)[j] = (value.max(values[0] * 1e-7) / columns as f64).max(1e-20) as f32;
+        }
+        Ok((Gramian::Diagonal(Diagonal { weighted, per_column }), basis))
+    }
+}
+
+fn square(rank: usize, entry: impl Fn(usize, usize) -> f64) -> Factors {
+    let mut matrix = Factors::zeros(rank, rank);
+    for i in 0..rank {
+        matrix.row_mut(i).iter_mut().enumerate().for_each(|(j, to)| *to = entry(i, j) as f32);
+    }
+    matrix
+}
+
+/// The Gramian of all workers' rows, `rank × rank`, on every worker.
+pub(crate) fn sum(peers: &impl Peers, isa: Isa, own: &Factors, shards: &Shards) -> Result<Vec<f64>, Error> {
+    let rank = own.rank();
+    let total = sum_by_shard(peers, shards, own.width * LINE * rank, |rows| partial(isa, own, rows))?;
+    let mut sum: Vec<f64> = total.chunks(own.width * LINE).flat_map(|row| &row[..rank]).copied().collect();
+    mirror(&mut sum, rank, rank);
+    if sum.iter().all(|&x| (x as f32).is_finite()) { Ok(sum) } else { Err(Error::Overflow) }
+}
+
+fn partial(isa: Isa, factors: &Factors, rows: Range<usize>) -> Vec<Line> {
+    let (width, rank) = (factors.width, factors.rank());
+    let mut sum = vec![Line::default(); rank.next_multiple_of(8) * width];
+    dispatch!(isa, s => {
+        for block in factors.lines[rows.start * width..rows.end * width].chunks(outer_block(width) * width) {
+            add_outer(s, &mut sum, block, block, width, rank);
+        }
+    });
+    sum
+}
+
+/// Adds up the first `length` floats of `partial` for every shard, in the order of the shards, so that the bits do
+/// not depend on who owns which. `partial` gets a range of this worker's own rows.
+pub(crate) fn sum_by_shard(
+    peers: &impl Peers,
+    shards: &Shards,
+    length: usize,
+    partial: impl Fn(Range<usize>) -> Vec<Line> + Sync,
+) -> Result<Vec<f64>, Error> {
+    let partials: Vec<Vec<Line>> = shards.local(peers).into_par_iter().map(&partial).collect();
+    let add = |sum: &mut [f64], part: &[f32]| sum.iter_mut().zip(part).for_each(|(sum, x)| *sum += f64::from(*x));
+    if peers.count() == 1 {
+        let mut sum = vec![0.0; length];
+        partials.iter().for_each(|part| add(&mut sum, floats(part)));
+        return Ok(sum);
+    }
+    // Each worker adds up one slice of all the partial sums, so none receives them whole.
+    let slice = |peer: usize| length * peer / peers.count()..length * (peer + 1) / peers.count();
+    let slices_for = |peer| partials.iter().flat_map(|part| &floats(part)[slice(peer)]).copied().collect();
+    let mut sum = vec![0.0; slice(peers.index()).len()];
+    for slices in peers.exchange::<f32>((0..peers.count()).map(slices_for).collect())? {
+        slices.chunks(sum.len().max(1)).for_each(|part| add(&mut sum, part));
+    }
+    Ok(peers.gather(sum)?.concat())
+}

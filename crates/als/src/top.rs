@@ -1,0 +1,177 @@
+//! Exact top-N by inner product, in memory that does not grow with queries × candidates.
+//!
+//! Candidates are visited by falling length, in panels that are transposed for the matrix-product kernel. Scores are
+//! compared with each query's N-th best while still in the cache, and a query leaves once no later panel can reach it.
+
+use rayon::prelude::*;
+
+use crate::multiply::{TILE_ROWS, column, product};
+use crate::simd::{LINE, Lanes, Line, dispatch, floats_mut};
+use crate::{Csr, Factors, Isa};
+
+const PANEL_LINES: usize = 4;
+const PANEL: usize = PANEL_LINES * LINE;
+
+/// Queries that share each panel while it is in the cache.
+const QUERY_BLOCK: usize = 16 * TILE_ROWS;
+
+const ABSENT: u32 = u32::MAX;
+
+/// The rows that may be listed, laid out for scoring.
+pub struct Catalog {
+    isa: Isa,
+    rank: usize,
+    panels: Vec<Line>,
+    /// For each panel, a bound on the length of its rows and of all later ones.
+    reach: Vec<f64>,
+    /// The rows in the order that breaks ties.
+    candidates: Vec<u32>,
+    /// For each place in the panels, its row's place in `candidates`.
+    tie_order: Vec<u32>,
+    /// For each row, its place in the panels.
+    places: Vec<u32>,
+}
+
+impl Catalog {
+    /// Of two `candidates` with the same score, the one named first is listed first. Other rows are never listed.
+    pub fn new(isa: Isa, factors: &Factors, candidates: Vec<u32>) -> Self {
+        let rank = factors.rank();
+        let lengths: Vec<f64> = candidates.par_iter().map(|&row| factors.norm(row as usize)).collect();
+        let mut tie_order: Vec<u32> = (0..candidates.len() as u32).collect();
+        tie_order.par_sort_by(|&a, &b| lengths[b as usize].total_cmp(&lengths[a as usize]));
+
+        // The margin covers the rounding of a single-precision dot product.
+        let margin = 1.0 + (rank + 2) as f64 * f64::from(f32::EPSILON);
+        let reach: Vec<f64> = tie_order.chunks(PANEL).map(|panel| lengths[panel[0] as usize] * margin).collect();
+        let mut panels: Vec<Line> = bytemuck::zeroed_vec(reach.len() * rank * PANEL_LINES);
+        panels.par_chunks_mut((rank * PANEL_LINES).max(1)).zip(tie_order.par_chunks(PANEL)).for_each(|(panel, ties)| {
+            for (lane, &tie) in ties.iter().enumerate() {
+                let row = factors.row(candidates[tie as usize] as usize);
+                floats_mut(panel)[lane..].iter_mut().step_by(PANEL).zip(row).for_each(|(to, from)| *to = *from);
+            }
+        });
+        let mut places = vec![ABSENT; factors.len()];
+        tie_order.iter().zip(0..).for_each(|(&tie, place)| places[candidates[tie as usize] as usize] = place);
+        Catalog { isa, rank, panels, reach, candidates, tie_order, places }
+    }
+
+    /// For each of the `rows` of `queries`, its `n` best candidates and their scores, best first, less those that
+    /// `excluded` names for that row. A list is shorter than `n` if no more candidates remain.
+    pub fn top<'a>(
+        &self,
+        queries: &Factors,
+        rows: &[u32],
+        excluded: impl Fn(usize) -> &'a [u32] + Sync,
+        n: usize,
+    ) -> Csr {
+        let n = n.min(self.candidates.len());
+        let block = |leaders: &mut Vec<Leaders>, rows: &[u32]| {
+            leaders.resize_with(rows.len(), Leaders::default);
+            for (leaders, &row) in leaders.iter_mut().zip(rows) {
+                let places = excluded(row as usize).iter().filter_map(|&other| self.places.get(other as usize));
+                leaders.reset(n, queries.norm(row as usize), places);
+            }
+            if n > 0 {
+                dispatch!(self.isa, s => self.scan(s, queries, rows, leaders));
+            }
+            let mut lists = Csr::with_capacity(rows.len(), rows.len() * n);
+            for leaders in leaders {
+                leaders.ranked().for_each(|(tie, score)| lists.push(self.candidates[tie as usize], score));
+                lists.end_row();
+            }
+            lists
+        };
+        Csr::concat(rows.par_chunks(QUERY_BLOCK).map_init(Vec::new, block).collect())
+    }
+
+    #[inline(always)]
+    fn scan<L: Lanes>(&self, s: L, queries: &Factors, rows: &[u32], leaders: &mut [Leaders]) {
+        let mut active: Vec<usize> = (0..rows.len()).collect();
+        let mut scores = [Line::default(); TILE_ROWS * PANEL_LINES];
+        for (p, panel) in self.panels.chunks_exact(self.rank * PANEL_LINES).enumerate() {
+            active.retain(|&q| leaders[q].length * self.reach[p] + 1e-37 >= f64::from(leaders[q].bar));
+            if active.is_empty() {
+                break;
+            }
+            let ties = &self.tie_order[p * PANEL..];
+            let filled = u64::MAX >> PANEL.saturating_sub(ties.len());
+            for tile in active.chunks(TILE_ROWS) {
+                let from: [&[f32]; TILE_ROWS] =
+                    std::array::from_fn(|r| &queries.row(rows[tile[r.min(tile.len() - 1)]] as usize)[..self.rank]);
+                product::<L, TILE_ROWS, false>(s, &mut scores, |i| column(&from, i), panel, PANEL_LINES, 0..PANEL_LINES);
+                for (&q, scores) in tile.iter().zip(scores.as_chunks::<PANEL_LINES>().0) {
+                    let mut passing = 0;
+                    for (l, line) in scores.iter().enumerate() {
+                        passing |= u64::from(s.at_least(s.load(line), leaders[q].bar)) << (l * LINE);
+                    }
+                    if passing != 0 {
+                        leaders[q].offer(p * PANEL, passing & filled, bytemuck::cast_ref(scores), ties);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// One query's best candidates so far. They are kept unsorted, and cut back to the best `n` now and then.
+#[derive(Default)]
+struct Leaders {
+    n: usize,
+    length: f64,
+    /// No candidate that scores less can be listed.
+    bar: f32,
+    /// Score above, tie order below, so that a larger key is a better candidate.
+    keys: Vec<u64>,
+    /// The places still to be skipped, the nearest last.
+    excluded: Vec<u32>,
+}
+
+impl Leaders {
+    fn reset<'a>(&mut self, n: usize, length: f64, excluded: impl Iterator<Item = &'a u32>) {
+        (self.n, self.length, self.bar) = (n, length, f32::MIN);
+        self.keys.clear();
+        self.excluded.clear();
+        self.excluded.extend(excluded);
+        self.excluded.sort_unstable_by(|a, b| b.cmp(a));
+    }
+
+    /// Takes the lanes of a panel that `passing` marks.
+    #[inline(always)]
+    fn offer(&mut self, first: usize, mut passing: u64, scores: &[f32; PANEL], ties: &[u32]) {
+        while let Some(place) = self.excluded.pop_if(|place| (*place as usize) < first + PANEL) {
+            if let Some(lane) = (place as usize).checked_sub(first) {
+                passing &= !(1 << lane);
+            }
+        }
+        while passing != 0 {
+            let lane = passing.trailing_zeros() as usize;
+            passing &= passing - 1;
+            // Adding zero turns -0 into 0, which must tie with it.
+            let bits = (scores[lane] + 0.0).min(f32::MAX).to_bits();
+            let ordered = bits ^ (((bits as i32) >> 31) as u32 | 1 << 31);
+            self.keys.push(u64::from(ordered) << 32 | u64::from(!ties[lane]));
+        }
+        if self.keys.len() >= 2 * self.n {
+            self.cut();
+        }
+    }
+
+    fn cut(&mut self) {
+        let (_, last, _) = self.keys.select_nth_unstable_by(self.n - 1, |a, b| b.cmp(a));
+        self.bar = score_of(*last);
+        self.keys.truncate(self.n);
+    }
+
+    fn ranked(&mut self) -> impl Iterator<Item = (u32, f32)> {
+        if self.keys.len() > self.n {
+            self.cut();
+        }
+        self.keys.sort_unstable();
+        self.keys.iter().rev().map(|&key| (!(key as u32), score_of(key)))
+    }
+}
+
+fn score_of(key: u64) -> f32 {
+    let ordered = (key >> 32) as u32;
+    f32::from_bits(ordered ^ (((!ordered as i32) >> 31) as u32 | 1 << 31))
+}
