@@ -96,6 +96,10 @@ impl Csr {
         self.offsets.push(self.columns.len());
     }
 
+    pub fn drop_empty_rows(&mut self) {
+        self.offsets.dedup();
+    }
+
     #[inline]
     pub fn rows(&self) -> usize {
         self.offsets.len() - 1

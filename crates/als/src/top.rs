@@ -55,6 +55,10 @@ impl Catalog {
         Catalog { isa, rank, panels, reach, candidates, tie_order, places }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.candidates.is_empty()
+    }
+
     /// For each of the `rows` of `queries`, its `n` best candidates and their scores, best first, less those that
     /// `excluded` names for that row. A list is shorter than `n` if no more candidates remain.
     pub fn top<'a>(

@@ -1,0 +1,18 @@
+//! Ids, events and catalogues, and reading and writing tables wherever they live.
+
+pub mod catalog;
+mod error;
+mod ids;
+mod interner;
+pub mod log;
+mod progress;
+pub mod read;
+pub mod spelling;
+pub mod storage;
+pub mod time;
+pub mod write;
+
+pub use error::{Error, Result};
+pub use ids::{Ids, MAX_ID_BYTES, SHARDS, hash_id, shard_of};
+pub use interner::{Interner, Key, KeyBytes, Spelled};
+pub use progress::{Progress, Stage, lock};

@@ -1,0 +1,32 @@
+//! Settings, and the jobs put together. Every command is a method of [`Context`] that returns a report.
+
+mod batch;
+mod checkpoint;
+mod context;
+mod demo;
+mod evaluate;
+mod fold_in;
+pub mod generate;
+mod holdout;
+mod init;
+mod inspect;
+mod job;
+mod publish;
+mod rating;
+pub mod report;
+pub mod settings;
+mod spark;
+mod tables;
+mod training;
+mod worker;
+
+pub use batch::{ListOptions, TrainOptions};
+pub use context::Context;
+pub use demo::Demo;
+pub use evaluate::{EvaluateOptions, Evaluation, Split};
+pub use init::Preview;
+pub use inspect::{Explanation, Named, Shown, Status};
+pub use recoflow_engine::lists::Kind as ListKind;
+pub use recoflow_engine::{Error, Result};
+pub use settings::Settings;
+pub use worker::Worker;

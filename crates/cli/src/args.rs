@@ -1,0 +1,332 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use recoflow_als::{Objective, Solver};
+use recoflow_data::storage::Location;
+use recoflow_data::write::Format;
+use recoflow_pipeline::generate::IdStyle;
+use recoflow_pipeline::settings::{ModelSettings, Size};
+use serde::de::{DeserializeOwned, IntoDeserializer};
+
+/// Behaviour logs in, top-N recommendations out.
+#[derive(Parser)]
+#[command(name = "recoflow", version, after_help = "Start with `recoflow demo`, then `recoflow run YOUR_LOG.csv`.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shared options")]
+pub struct Shared {
+    /// The settings file [default: recoflow.toml, if present]
+    #[arg(long, global = true, env = "RECOFLOW_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The folder for models, run reports and the embedded store [default: recoflow-data]
+    #[arg(long, global = true, env = "RECOFLOW_DIR")]
+    pub dir: Option<PathBuf>,
+    /// `embedded`, or a URL such as redis://127.0.0.1:6379 [default: embedded]
+    #[arg(long, global = true, env = "RECOFLOW_STORE", hide_env_values = true, value_name = "URL")]
+    pub store: Option<String>,
+    /// What every key in the store starts with [default: recoflow]
+    #[arg(long, global = true, env = "RECOFLOW_PREFIX")]
+    pub prefix: Option<String>,
+    /// [default: all cores]
+    #[arg(long, global = true, env = "RECOFLOW_THREADS", value_name = "N")]
+    pub threads: Option<usize>,
+    /// A process's budget for other workers' factors and for events that wait to be rated, such as 4GB
+    #[arg(long, global = true, env = "RECOFLOW_MEMORY", value_name = "SIZE", value_parser = spelled::<Size>)]
+    pub memory: Option<Size>,
+    /// The time to rate a log at [default: its newest plausible event]
+    #[arg(long, global = true, env = "RECOFLOW_AS_OF", value_name = "TIME")]
+    pub as_of: Option<String>,
+    /// Print one JSON report on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// The whole job on a generated shop, with no set-up
+    Demo,
+    /// Write a commented settings file for a log, and show what it does to the first rows
+    Init { logs: Vec<String> },
+    /// Logs to published lists
+    Run {
+        /// Files, folders or globs [default: those in the settings]
+        logs: Vec<String>,
+        #[command(flatten)]
+        top: Top,
+        /// Also write the users' lists to this table
+        #[arg(long, value_name = "LISTS")]
+        out: Option<Location>,
+        #[command(flatten)]
+        model: Model,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Logs to ratings
+    Rate {
+        /// Files, folders or globs [default: those in the settings]
+        logs: Vec<String>,
+        /// A .parquet, .csv or .jsonl file, or a folder
+        #[arg(long, value_name = "RATINGS")]
+        out: Location,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Ratings to a model
+    Train {
+        /// A table of user, item and rating
+        ratings: String,
+        #[arg(long, value_name = "MODEL")]
+        out: Location,
+        /// Report the loss after each iteration
+        #[arg(long)]
+        loss: bool,
+        /// Start from this model's factors, for the users and items that it has
+        #[arg(long, value_name = "MODEL")]
+        warm_start: Option<Location>,
+        /// Held-out ratings: stop when the score on them no longer improves, and keep the best iteration
+        #[arg(long, value_name = "RATINGS")]
+        validation: Option<String>,
+        /// Iterations without improvement after which to stop
+        #[arg(long, default_value_t = 2, requires = "validation", value_name = "N")]
+        patience: usize,
+        #[command(flatten)]
+        model: Model,
+        #[command(flatten)]
+        cluster: Cluster,
+    },
+    /// Exact top-N items for every user, less what they have seen
+    Recommend(Lists),
+    /// The most similar items for every item, by cosine
+    Similar {
+        #[command(flatten)]
+        lists: Lists,
+        /// Similar users instead
+        #[arg(long)]
+        users: bool,
+    },
+    /// Exact top-N users for every item, less those who have seen it
+    Audience(Lists),
+    /// Make a table of lists the live generation
+    Publish {
+        lists: String,
+        /// Also publish these lists of similar items
+        #[arg(long, value_name = "LISTS")]
+        similar: Option<String>,
+    },
+    /// The live generation
+    Status,
+    /// The list that a user is served
+    Show {
+        #[arg(allow_negative_numbers = true)]
+        user: String,
+    },
+    /// Train on part of a log, and score the lists on the rest, beside baselines
+    Evaluate(Evaluate),
+    /// What each of a user's past items adds to their score for an item
+    Explain {
+        #[arg(allow_negative_numbers = true)]
+        user: String,
+        #[arg(allow_negative_numbers = true)]
+        item: String,
+        /// [default: the last run's]
+        #[arg(long)]
+        model: Option<Location>,
+    },
+    /// The scores of given pairs
+    Score {
+        model: Location,
+        /// A table of user and item
+        pairs: String,
+        #[arg(long, value_name = "SCORES")]
+        out: Location,
+    },
+    /// Add ratings, users and items to a model without training it again
+    FoldIn {
+        model: Location,
+        ratings: String,
+        #[arg(long, value_name = "MODEL")]
+        out: Location,
+    },
+    /// Read a folder that Spark's ALSModel saved. The model options say how it was trained [default: spark-explicit]
+    Import {
+        spark_model: Location,
+        #[arg(long, value_name = "MODEL")]
+        out: Location,
+        /// The ratings that it was trained on, so that lists leave out seen items
+        #[arg(long)]
+        ratings: Option<String>,
+        #[command(flatten)]
+        model: Model,
+    },
+    /// Write a folder that Spark's ALSModel.load opens
+    Export {
+        model: Location,
+        #[arg(long, value_name = "SPARK_MODEL")]
+        out: Location,
+    },
+    /// Run the jobs that are sent with --workers
+    Worker {
+        #[arg(long, default_value = "127.0.0.1:7070", value_name = "ADDR")]
+        listen: String,
+        /// A folder, S3 prefix or database that jobs may use; may be repeated [default: the working folder]
+        #[arg(long)]
+        root: Vec<String>,
+    },
+    /// A seeded shop: its log, items and users
+    Generate(Generate),
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// The length of each list [default: 100]
+    #[arg(long, env = "RECOFLOW_TOP", value_name = "N")]
+    pub top: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct Lists {
+    pub model: Location,
+    #[command(flatten)]
+    pub top: Top,
+    /// A .parquet, .csv or .jsonl file, or a folder
+    #[arg(long, value_name = "LISTS")]
+    pub out: Location,
+    /// Make a list for this id only; may be repeated
+    #[arg(long = "for", value_name = "ID", allow_negative_numbers = true)]
+    pub only: Vec<String>,
+    /// Make lists for the ids in this table only
+    #[arg(long = "for-file", value_name = "FILE")]
+    pub only_file: Option<String>,
+    /// List nothing but the ids in this table
+    #[arg(long, value_name = "FILE")]
+    pub allow: Option<String>,
+    /// Never list the ids in this table
+    #[arg(long, value_name = "FILE")]
+    pub deny: Option<String>,
+    #[command(flatten)]
+    pub cluster: Cluster,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum SplitBy {
+    /// Hold out the latest events
+    Time,
+    /// Hold out each user's last item
+    Last,
+}
+
+#[derive(Args)]
+pub struct Evaluate {
+    /// Files, folders or globs [default: those in the settings]
+    pub logs: Vec<String>,
+    #[arg(long, value_enum, default_value = "time")]
+    pub split: SplitBy,
+    /// The share of the events to hold out
+    #[arg(long, default_value_t = 0.1, value_name = "SHARE")]
+    pub holdout: f64,
+    /// Hold out the events from this time on
+    #[arg(long, value_name = "TIME", conflicts_with = "holdout")]
+    pub cut: Option<String>,
+    /// Train on the whole log, and score on this file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["split", "holdout", "cut"])]
+    pub test: Option<String>,
+    /// Score this model on the test file, instead of training one
+    #[arg(long = "model", value_name = "MODEL", requires = "test", conflicts_with = "logs")]
+    pub trained: Option<Location>,
+    /// The length of the lists that are scored
+    #[arg(long, default_value_t = 10, value_name = "K")]
+    pub top: usize,
+    /// Held-out items with a lower rating are not looked for [default: any above zero]
+    #[arg(long, value_name = "RATING")]
+    pub min_rating: Option<f32>,
+    #[command(flatten)]
+    pub model: Model,
+}
+
+#[derive(Args)]
+pub struct Generate {
+    #[arg(long, default_value_t = 10_000)]
+    pub users: u32,
+    #[arg(long, default_value_t = 2_000)]
+    pub items: u32,
+    #[arg(long, default_value_t = 500_000)]
+    pub events: u64,
+    #[arg(long, default_value_t = 90)]
+    pub days: u32,
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// number, text or uuid
+    #[arg(long, default_value = "number", value_parser = spelled::<IdStyle>)]
+    pub ids: IdStyle,
+    /// csv, parquet or jsonl
+    #[arg(long, default_value = "csv", value_parser = spelled::<Format>)]
+    pub format: Format,
+    #[arg(long, value_name = "DIR")]
+    pub out: Location,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model options", allow_negative_numbers = true)]
+pub struct Model {
+    /// implicit, spark-implicit, spark-explicit or ials [default: implicit]
+    #[arg(long, value_parser = spelled::<Objective>)]
+    objective: Option<Objective>,
+    /// cg, exact or nonnegative [default: cg; exact for Spark's objectives]
+    #[arg(long, value_parser = spelled::<Solver>)]
+    solver: Option<Solver>,
+    /// [default: 64]
+    #[arg(long)]
+    rank: Option<usize>,
+    /// [default: 10]
+    #[arg(long)]
+    iterations: Option<usize>,
+    /// λ [default: 20; 0.1 for Spark's objectives; 0.007 for ials]
+    #[arg(long)]
+    regularization: Option<f32>,
+    /// α, the confidence that a unit of rating adds [default: 10; 1 for spark-implicit]
+    #[arg(long)]
+    alpha: Option<f32>,
+    /// α₀, the weight of unobserved pairs in ials [default: 0.3]
+    #[arg(long)]
+    unobserved_weight: Option<f32>,
+    /// The most conjugate-gradient steps for a row in one iteration [default: 3]
+    #[arg(long)]
+    cg_steps: Option<usize>,
+    /// [default: 0]
+    #[arg(long)]
+    seed: Option<u64>,
+}
+
+impl Model {
+    pub fn settings(&self) -> ModelSettings {
+        let Model { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed } = *self;
+        ModelSettings { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster options")]
+pub struct Cluster {
+    /// Run on these workers instead of this machine
+    #[arg(long, env = "RECOFLOW_WORKERS", value_delimiter = ',', value_name = "ADDR,ADDR")]
+    pub workers: Vec<String>,
+    /// Fail when a worker is lost, instead of going on without it
+    #[arg(long)]
+    pub no_retry: bool,
+    /// Seconds between training checkpoints [default: 10, or more if they are slow to write]
+    #[arg(long, value_name = "SECONDS")]
+    pub checkpoint_seconds: Option<f64>,
+}
+
+/// A value as the settings file spells it.
+fn spelled<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
+    T::deserialize(text.into_deserializer())
+}

@@ -1,0 +1,88 @@
+//! Each command: flags over the environment over the file, one call into the pipeline, and its report.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use recoflow_data::Progress;
+use recoflow_pipeline::generate::Shop;
+use recoflow_pipeline::settings::DEFAULT_FILE;
+use recoflow_pipeline::{Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Settings, Split, TrainOptions};
+
+use crate::args::{Cli, Command, Evaluate, Generate, Lists, Shared, SplitBy};
+use crate::meter::say;
+use crate::render::Render;
+
+/// Runs a command, and returns what goes to standard output.
+pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<String> {
+    let context = Context::new(settings(&command, &shared)?, Arc::clone(progress))?;
+    let list = |kind, Lists { model, out, only, only_file, allow, deny, .. }| {
+        context.list(kind, &model, &out, &ListOptions { only, only_file, allow_file: allow, deny_file: deny })
+    };
+    let json = shared.json;
+    match command {
+        Command::Demo => context.demo()?.output(json),
+        Command::Init { logs } => context.init(&logs, shared.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?.output(json),
+        Command::Run { logs, out, .. } => context.run(&logs, out.as_ref())?.output(json),
+        Command::Rate { logs, out, .. } => context.rate(&logs, &out)?.output(json),
+        Command::Train { ratings, out, loss, warm_start, validation, patience, .. } => {
+            let options = TrainOptions { loss, warm_start, validation: validation.map(|path| (path, patience)) };
+            context.train(&ratings, &out, &options)?.output(json)
+        }
+        Command::Recommend(lists) => list(ListKind::Recommend, lists)?.output(json),
+        Command::Similar { lists, users: false } => list(ListKind::SimilarItems, lists)?.output(json),
+        Command::Similar { lists, users: true } => list(ListKind::SimilarUsers, lists)?.output(json),
+        Command::Audience(lists) => list(ListKind::Audience, lists)?.output(json),
+        Command::Publish { lists, similar } => context.publish(&lists, similar.as_deref())?.output(json),
+        Command::Status => context.status()?.output(json),
+        Command::Show { user } => context.show(&user)?.output(json),
+        Command::Evaluate(Evaluate { logs, split, holdout, cut, test, trained, top, min_rating, .. }) => {
+            let split = match (test, split, cut) {
+                (Some(path), ..) => Split::TestFile { path, model: trained },
+                (None, SplitBy::Last, Some(_)) => return Err(Error::Usage("--cut goes with --split time".into())),
+                (None, SplitBy::Last, None) => Split::LeaveLastOut,
+                (None, SplitBy::Time, cut) => cut.map_or(Split::Latest(holdout), Split::From),
+            };
+            context.evaluate(&logs, &EvaluateOptions { split, top, min_rating })?.output(json)
+        }
+        Command::Explain { user, item, model } => context.explain(model.as_ref(), &user, &item)?.output(json),
+        Command::Score { model, pairs, out } => context.score(&model, &pairs, &out)?.output(json),
+        Command::FoldIn { model, ratings, out } => context.fold_in(&model, &ratings, &out)?.output(json),
+        Command::Import { spark_model, out, ratings, .. } => context.import(&spark_model, ratings.as_deref(), &out)?.output(json),
+        Command::Export { model, out } => context.export(&model, &out)?.output(json),
+        Command::Worker { listen, root } => context.worker(&listen, &root)?.serve(say).map(|()| String::new()),
+        Command::Generate(Generate { users, items, events, days, seed, ids, format, out }) => {
+            context.generate(&Shop { users, items, events, days, seed, ids, format }, &out)?.output(json)
+        }
+    }
+}
+
+fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
+    // The demo stays clear of a real shop's settings, and `init` is there to write them.
+    let has_file = !matches!(command, Command::Demo | Command::Init { .. });
+    let mut settings = if has_file { Settings::load(shared.config.as_deref())? } else { Settings::default() };
+    settings.dir = shared.dir.clone().or(settings.dir);
+    settings.threads = shared.threads.or(settings.threads);
+    settings.as_of.clone_from(&shared.as_of);
+    settings.cluster.memory = shared.memory.or(settings.cluster.memory);
+    settings.store.url = shared.store.clone().unwrap_or(settings.store.url);
+    settings.store.prefix = shared.prefix.clone().unwrap_or(settings.store.prefix);
+
+    let (top, model, cluster) = match command {
+        Command::Run { top, model, cluster, .. } => (top.top, Some(model), Some(cluster)),
+        Command::Rate { cluster, .. } => (None, None, Some(cluster)),
+        Command::Train { model, cluster, .. } => (None, Some(model), Some(cluster)),
+        Command::Recommend(lists) | Command::Similar { lists, .. } | Command::Audience(lists) => (lists.top.top, None, Some(&lists.cluster)),
+        Command::Evaluate(Evaluate { model, .. }) | Command::Import { model, .. } => (None, Some(model), None),
+        _ => (None, None, None),
+    };
+    settings.lists.top = top.unwrap_or(settings.lists.top);
+    settings.model = model.map(|model| model.settings()).unwrap_or_default().or(settings.model);
+    if let Some(flags) = cluster {
+        if !flags.workers.is_empty() {
+            settings.cluster.workers = flags.workers.iter().map(|address| address.trim().to_owned()).filter(|address| !address.is_empty()).collect();
+        }
+        settings.cluster.retry &= !flags.no_retry;
+        settings.cluster.checkpoint_seconds = flags.checkpoint_seconds.or(settings.cluster.checkpoint_seconds);
+    }
+    Ok(settings)
+}

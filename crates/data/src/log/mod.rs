@@ -1,0 +1,18 @@
+//! Behaviour logs: rows become events, events add up to tallies, and a tally gives a rating.
+
+mod account;
+mod actions;
+mod filter;
+mod parser;
+mod reader;
+pub mod roles;
+mod rule;
+mod tally;
+
+pub use account::{Account, FileAccount, Mapping};
+pub use actions::{Action, Actions};
+pub(crate) use filter::Filter;
+pub use parser::{Event, Events, NO_TIME};
+pub use reader::{Log, LogReader, PinnedSource};
+pub use rule::{Damping, RatingSettings, Rule};
+pub use tally::Tally;

@@ -1,0 +1,136 @@
+//! The rating rule: its settings, and the rating of a tally.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::actions::usual_weights;
+use super::tally::{ERA, MANTISSA_BITS, UNIT, Worth};
+use super::{Actions, Tally};
+use crate::time::{DAY, Period};
+use crate::{Error, Result};
+
+/// A pair that is kept never decays below this, so that it stays liked or disliked.
+const SMALLEST: f64 = 1e-20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RatingSettings {
+    pub weights: BTreeMap<String, f64>,
+    /// Each undoing action, and the one that it undoes. By default, the usual ones.
+    pub undo: Option<BTreeMap<String, String>>,
+    /// How many times an action counts, at most, for one user and item.
+    pub caps: BTreeMap<String, f64>,
+    pub half_life: Period,
+    pub damping: Damping,
+    /// Only this many calendar days count, the as-of day included.
+    pub window: Period,
+    /// An event counts once for each unit of its quantity.
+    pub multiply_by_quantity: bool,
+    /// Users with fewer distinct items are dropped.
+    pub min_user_items: u32,
+    /// Items with fewer distinct users are dropped.
+    pub min_item_users: u32,
+    /// A user with more events than this within `robot_period` is a robot.
+    pub robot_events: Option<u32>,
+    pub robot_period: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Damping {
+    /// `ln(1 + |sum|)`, with the sum's sign.
+    Log,
+    None,
+}
+
+impl Default for RatingSettings {
+    fn default() -> Self {
+        RatingSettings {
+            weights: usual_weights(),
+            undo: None,
+            caps: BTreeMap::new(),
+            half_life: Period(Some(30 * DAY)),
+            damping: Damping::Log,
+            window: Period(None),
+            multiply_by_quantity: false,
+            min_user_items: 1,
+            min_item_users: 1,
+            robot_events: None,
+            robot_period: Period(Some(60_000)),
+        }
+    }
+}
+
+impl RatingSettings {
+    /// Ratings are taken as they stand, and rows without one are counted.
+    pub fn as_given() -> Self {
+        RatingSettings { half_life: Period(None), damping: Damping::None, ..RatingSettings::default() }
+    }
+
+    pub fn window_days(&self) -> Result<Option<u32>> {
+        let days = |millis: i64| u32::try_from(millis / DAY).ok().filter(|_| millis % DAY == 0);
+        let invalid = || Error::Settings("`window` must be whole days, such as \"90d\"".into());
+        self.window.0.map(|millis| days(millis).ok_or_else(invalid)).transpose()
+    }
+}
+
+/// The settings, ready for use.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub settings: RatingSettings,
+    pub actions: Actions,
+    /// By action.
+    caps: Vec<f64>,
+}
+
+impl Rule {
+    pub fn new(settings: &RatingSettings) -> Result<Rule> {
+        settings.window_days()?;
+        let actions = Actions::new(settings)?;
+        let mut caps = vec![f64::INFINITY; actions.weights.len()];
+        for (name, &cap) in &settings.caps {
+            if cap.is_nan() || cap <= 0.0 {
+                return Err(Error::Settings(format!("the cap of `{name}` must be above zero")));
+            }
+            caps[actions.require(name, "caps")?.index()] = cap;
+        }
+        Ok(Rule { settings: settings.clone(), actions, caps })
+    }
+
+    /// The function from a tally to its rating at `as_of`, which no event in it may follow.
+    /// A pair whose events were all undone has no rating.
+    pub fn at(&self, as_of: i64) -> impl Fn(&Tally) -> Option<f32> {
+        let now = Worth::at(as_of, self.settings.half_life);
+        let per_unit = 1.0 / (now.mantissa as f64 * UNIT as f64);
+        move |tally| {
+            if let Some((_, rating)) = tally.rated {
+                return Some(rating);
+            }
+            let (mut total, mut exists) = (0.0, false);
+            for eras in tally.entries.chunk_by(|a, b| a.action == b.action) {
+                let (mut events, mut units, mut undone, mut decayed) = (0u64, 0u64, 0u64, 0.0);
+                for entry in eras {
+                    events += entry.events;
+                    (units, undone) = (units.saturating_add(entry.units), undone.saturating_add(entry.undone));
+                    // The floor keeps the sign of events that are very many half-lives old.
+                    let exponent = (entry.era * ERA - now.half_lives).clamp(-800, MANTISSA_BITS.into());
+                    let sum = (entry.sum >> 64) as u64 as f64 * 2f64.powi(64) + entry.sum as u64 as f64;
+                    decayed += sum * f64::from_bits(((exponent + 1023) as u64) << 52);
+                }
+                if units <= undone {
+                    continue;
+                }
+                let action = usize::from(eras[0].action);
+                let count = if self.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as f64 };
+                let mut kept = if undone == 0 { 1.0 } else { (units - undone) as f64 / units as f64 };
+                if kept * count > self.caps[action] {
+                    kept = self.caps[action] / count;
+                }
+                (total, exists) = (total + self.actions.weights[action] * decayed * per_unit * kept, true);
+            }
+            let size = if self.settings.damping == Damping::Log { libm::log1p(total.abs()) } else { total.abs() };
+            exists.then(|| if total == 0.0 { 0.0 } else { size.clamp(SMALLEST, 1e30).copysign(total) as f32 })
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! How a delimited file separates and quotes its fields, one record at a time, and how that is told from its start.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::lines::MAX_RECORD;
+use super::{Header, Selection, Source, Wanted};
+use crate::{Error, Result};
+
+/// Stands in for a delimiter of several bytes, so that the scanners need look for one.
+const UNIT_SEPARATOR: u8 = 0x1F;
+
+/// Titles and notes above the header may take up this many rows.
+const SAMPLE_ROWS: usize = 60;
+
+#[derive(Clone, Debug)]
+pub(super) struct Dialect {
+    spelled: Vec<u8>,
+    pub delimiter: u8,
+    pub newline: u8,
+    /// The file pads its fields with spaces, which are then no part of an id.
+    pub padded: bool,
+}
+
+pub(super) struct Field {
+    pub range: Range<usize>,
+    /// What precedes a quote inside the field, if the field holds any.
+    escape: Option<u8>,
+}
+
+impl Field {
+    pub fn unescaped<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        let (mut out, mut bytes) = (Vec::new(), text[self.range.clone()].iter());
+        let Some(escape) = self.escape else { return bytes.as_slice().into() };
+        while let Some(&byte) = bytes.next() {
+            let escapes = byte == escape && bytes.as_slice().first().is_some_and(|&next| next == b'"' || next == escape);
+            out.extend(if escapes { bytes.next().copied() } else { Some(byte) });
+        }
+        out.into()
+    }
+}
+
+enum Quoted {
+    /// The field, and the place of the delimiter or newline after it.
+    Closed(Field, usize),
+    /// The text ends first.
+    Open,
+    Broken,
+}
+
+impl Dialect {
+    fn new(spelled: &[u8], newline: u8) -> Dialect {
+        let delimiter = if let [byte] = spelled { *byte } else { UNIT_SEPARATOR };
+        Dialect { spelled: spelled.to_vec(), delimiter, newline, padded: false }
+    }
+
+    /// The text with delimiters of one byte.
+    pub fn narrowed<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.spelled.len() == 1 {
+            return text.into();
+        }
+        let (mut out, mut copied) = (Vec::with_capacity(text.len() + 256), 0);
+        for at in memchr::memmem::find_iter(text, &self.spelled) {
+            out.extend_from_slice(&text[copied..at]);
+            out.push(UNIT_SEPARATOR);
+            copied = at + self.spelled.len();
+        }
+        out.extend_from_slice(&text[copied..]);
+        out.into()
+    }
+
+    /// A file with a delimiter of several bytes does not quote.
+    pub fn quotes(&self) -> bool {
+        self.spelled.len() == 1
+    }
+
+    fn is_padding(&self, byte: u8) -> bool {
+        matches!(byte, b' ' | b'\t' | b'\r') && byte != self.delimiter && byte != self.newline
+    }
+
+    /// Reads the field whose quote opens at `open`: with doubled quotes as RFC 4180 has it, or else with backslashes.
+    fn quoted(&self, text: &[u8], open: usize) -> Quoted {
+        for escape in [b'"', b'\\'] {
+            let (mut at, mut escaped) = (open + 1, None);
+            loop {
+                let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', escape, rest)) else {
+                    return if text.len() - open > MAX_RECORD { Quoted::Broken } else { Quoted::Open };
+                };
+                at += found;
+                if text[at] == escape && (escape == b'\\' || text.get(at + 1) == Some(&b'"')) {
+                    (at, escaped) = (at + 2, Some(escape));
+                    continue;
+                }
+                let end = at + 1 + text[at + 1..].iter().take_while(|&&byte| self.is_padding(byte)).count();
+                if text.get(end).is_none_or(|&next| next == self.delimiter || next == self.newline) {
+                    return Quoted::Closed(Field { range: open + 1..at, escape: escaped }, end);
+                }
+                break;
+            }
+        }
+        Quoted::Broken
+    }
+
+    /// Splits the record at `start`, and returns where the next begins. A record whose quote never closes properly
+    /// gives `Err`, and ends with that line; the flag says whether more text might close it.
+    pub fn record(&self, text: &[u8], start: usize, fields: &mut Vec<Field>) -> Result<usize, (usize, bool)> {
+        fields.clear();
+        let mut at = start;
+        loop {
+            let first = at + text[at..].iter().take_while(|&&byte| self.is_padding(byte)).count();
+            let until = |found: Option<usize>| found.map_or(text.len(), |found| first + found);
+            let (field, end) = if text.get(first) == Some(&b'"') && self.quotes() {
+                match self.quoted(text, first) {
+                    Quoted::Closed(field, end) => (field, end),
+                    other => return Err((until(memchr::memchr(self.newline, &text[first..])) + 1, matches!(other, Quoted::Open))),
+                }
+            } else {
+                let end = until(memchr::memchr2(self.delimiter, self.newline, &text[first..]));
+                let trailing = |byte: &&u8| if self.padded { self.is_padding(**byte) } else { **byte == b'\r' };
+                let from = if self.padded { first } else { at };
+                (Field { range: from..end - text[from..end].iter().rev().take_while(trailing).count(), escape: None }, end)
+            };
+            fields.push(field);
+            if text.get(end) != Some(&self.delimiter) {
+                return Ok(end + 1);
+            }
+            at = end + 1;
+        }
+    }
+
+    /// How much of some whole lines is whole records.
+    pub fn whole_records(&self, text: &[u8]) -> usize {
+        // A quote between an ordinary character and a field's end leaves no field open, whatever came before.
+        let is_ordinary = |byte: u8| ![b'"', b'\\', self.delimiter, self.newline].contains(&byte) && !self.is_padding(byte);
+        let ends_field = |byte: u8| [self.delimiter, self.newline, b'\r'].contains(&byte);
+        let settles = |at: usize| at > 0 && is_ordinary(text[at - 1]) && ends_field(text[at + 1]);
+        if !self.quotes() || memchr::memrchr(b'"', text).is_none_or(settles) {
+            return text.len();
+        }
+        let (mut at, mut fields) = (0, Vec::new());
+        while at < text.len() {
+            match self.record(text, at, &mut fields) {
+                Ok(next) | Err((next, false)) => at = next,
+                Err((_, true)) => return at,
+            }
+        }
+        text.len()
+    }
+
+    /// The first records that are not blank, each with the line on which it starts and the line after it.
+    fn sample(&self, text: &[u8]) -> Vec<(Range<usize>, Vec<String>)> {
+        let (text, mut records, mut fields) = (self.narrowed(text), Vec::new(), Vec::new());
+        let (mut at, mut line) = (0, 0);
+        while at < text.len() && records.len() < SAMPLE_ROWS {
+            let next = self.record(&text, at, &mut fields).unwrap_or_else(|(next, _)| next).min(text.len());
+            let cells: Vec<String> = fields.iter().map(|field| String::from_utf8_lossy(&field.unescaped(&text)).into()).collect();
+            let after = line + memchr::memchr_iter(self.newline, &text[at..next - 1]).count() + 1;
+            if cells.iter().any(|cell| !cell.trim().is_empty()) {
+                records.push((line..after, cells));
+            }
+            (at, line) = (next, after);
+        }
+        records
+    }
+}
+
+/// What the start of a file says about the rest.
+pub(super) struct Layout {
+    pub dialect: Dialect,
+    pub selection: Selection,
+    /// The cells of the header, or made-up names.
+    pub names: Vec<String>,
+    /// The first line of data, from 0.
+    pub first_line: usize,
+}
+
+/// Tries each usual delimiter, likeliest first, and takes the first under which the wanted columns are found.
+/// Gives nothing for a blank file.
+pub(super) fn layout(sample: &[u8], newline: u8, source: &Source, wanted: &Wanted) -> Result<Option<Layout>> {
+    let given = source.delimiter.as_deref().map(|text| if matches!(text, "tab" | "\\t") { "\t" } else { text });
+    if given.is_some_and(|text| text.is_empty() || text.contains(['"', '\n', '\r'])) {
+        return Err(Error::Settings("`delimiter` must be some text other than a quote or a line end".into()));
+    }
+    let sample = &sample[..memchr::memchr_iter(newline, sample).nth(20 * SAMPLE_ROWS).map_or(sample.len(), |at| at + 1)];
+    let mut candidates = Vec::new();
+    for spelled in given.map_or_else(|| vec!["\t", ",", ";", "|", "::", "\x01", " "], |given| vec![given]) {
+        let dialect = Dialect::new(spelled.as_bytes(), newline);
+        let records = dialect.sample(sample);
+        let rows_of = |width: usize| records.iter().filter(|(_, cells)| cells.len() == width).count();
+        let Some(width) = records.iter().map(|(_, cells)| cells.len()).max_by_key(|&width| (rows_of(width), width)) else {
+            return Ok(None);
+        };
+        // Spaces occur inside fields, so they delimit only if nothing else does.
+        let likelihood = (width > 1 && spelled != " ", width > 1 && wanted.layout.len() != 1, width == 1, rows_of(width), width);
+        candidates.push((std::cmp::Reverse(likelihood), dialect, records, width));
+    }
+    candidates.sort_by_key(|(likelihood, ..)| *likelihood);
+    let mut first_error = None;
+    // A header under any delimiter is better evidence than a layout that is merely assumed.
+    for assume in [false, true] {
+        for (_, dialect, records, width) in &candidates {
+            match find_header(dialect, records, *width, source, wanted, assume) {
+                Ok(layout) => return Ok(Some(layout)),
+                Err(error) => drop(first_error.get_or_insert(error)),
+            }
+            if assume {
+                break;
+            }
+        }
+    }
+    first_error.map_or(Ok(None), Err)
+}
+
+fn find_header(
+    dialect: &Dialect,
+    records: &[(Range<usize>, Vec<String>)],
+    width: usize,
+    source: &Source,
+    wanted: &Wanted,
+    assume: bool,
+) -> Result<Layout> {
+    let found = |names: Vec<String>, first_line: usize| {
+        let rows = || records.iter().filter(|(lines, cells)| lines.start >= first_line && cells.len() == names.len());
+        let is_padded = |cells: &[String]| cells.len() > 1 && cells.windows(2).all(|pair| pair[0].ends_with(' ') || pair[1].starts_with(' '));
+        let padded = rows().all(|(_, cells)| is_padded(cells)) || is_padded(&names);
+        let mut selection = wanted.select(&names)?;
+        selection.semicolons = dialect.delimiter == b';';
+        Ok(Layout { dialect: Dialect { padded, ..dialect.clone() }, selection, names, first_line })
+    };
+    let Some((lines, first)) = records.iter().find(|(_, cells)| cells.len() == width) else {
+        return Err(Error::Data("the file has no rows".into()));
+    };
+    let numbered = || (1..=width).map(|position| format!("column {position}")).collect();
+    match &source.header {
+        Some(Header::Names(names)) => return found(names.clone(), lines.start),
+        Some(Header::Present(false)) if !wanted.is_guessing() => return found(numbered(), lines.start),
+        Some(Header::Present(false)) => {}
+        None if wanted.is_by_position() && wanted.recognised(first) < 2 => return found(numbered(), lines.start),
+        _ if wanted.is_by_position() => return found(first.clone(), lines.end),
+        _ => {
+            let could_head = |cells: &Vec<String>| cells.len() * 2 > width || records.len() < 8;
+            let headers = records.iter().filter(|(_, cells)| could_head(cells) && wanted.select(cells).is_ok());
+            // A title such as "user, item and time" may pass too, but is not as wide as the rows.
+            if let Some((lines, names)) = headers.min_by_key(|(_, cells)| cells.len() != width) {
+                return found(names.clone(), lines.end);
+            }
+        }
+    }
+
+    let is_figures = |cell: &String| cell.trim().parse::<f64>().is_ok() || cell.bytes().filter(u8::is_ascii_digit).count() > 5;
+    let is_data = source.header == Some(Header::Present(false)) || first.iter().any(is_figures);
+    let movielens = (dialect.spelled == b"::" && width == 4).then_some(&["user", "item", "rating", "time"][..]);
+    let assumed = movielens.unwrap_or(wanted.layout);
+    if assume && wanted.is_guessing() && width <= assumed.len() && (is_data || width == 1) {
+        return found(assumed[..width].iter().map(|name| name.to_string()).collect(), lines.start);
+    } else if !is_data {
+        return found(first.clone(), lines.end);
+    }
+    Err(Error::Settings(format!(
+        "the file seems to have no header, so which column is which is ambiguous: give their positions, as in \
+         `columns = {{ user = 1, item = 2 }}` (its first row is {})",
+        crate::spelling::quoted(first.join(", "))
+    )))
+}

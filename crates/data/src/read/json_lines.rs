@@ -1,0 +1,192 @@
+//! JSON Lines. A nested field is named by its path, as in `user.id`; only the wanted ones are built.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::lines::{Chunks, Text, filled_lines};
+use super::{Blocks, Opened, Rows, Span, Wanted};
+use crate::{Error, Result};
+
+/// Fields that are looked at when choosing columns, against records that use their keys as data.
+const MAX_FIELDS: usize = 10_000;
+
+pub(super) fn open(mut text: Text, wanted: &Wanted) -> Result<Opened> {
+    let (paths, selection) = loop {
+        let (sample, mut paths) = (text.sample(), BTreeSet::new());
+        if sample.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        for (_, line) in filled_lines(sample, text.newline) {
+            let record = serde_json::from_str(&String::from_utf8_lossy(&sample[line]));
+            collect_paths(&record.unwrap_or_default(), &mut Vec::new(), &mut paths);
+        }
+        if paths.is_empty() {
+            return Err(Error::Data("this is not JSON Lines, which has one whole object on each line".into()));
+        }
+        let paths: Vec<Vec<String>> = paths.into_iter().collect();
+        match wanted.select(&paths.iter().map(|path| path.join(".")).collect::<Vec<_>>()) {
+            Ok(selection) => break (paths, selection),
+            // A field that few records have may first show further on.
+            Err(_) if text.widen_sample()? => {}
+            Err(error) => return Err(error),
+        }
+    };
+    let mut root = Node::default();
+    for (column, pick) in selection.picks.iter().enumerate() {
+        pick.iter().for_each(|&path| root.insert(&paths[path], column));
+    }
+    Ok(Some((Box::new(JsonLines { chunks: text.into_chunks(0)?, root, picks: selection.picks.clone() }), selection)))
+}
+
+fn collect_paths(value: &serde_json::Value, path: &mut Vec<String>, paths: &mut BTreeSet<Vec<String>>) {
+    match value.as_object() {
+        Some(fields) => {
+            for (key, value) in fields {
+                path.push(key.clone());
+                collect_paths(value, path, paths);
+                path.pop();
+            }
+        }
+        None if !path.is_empty() && paths.len() < MAX_FIELDS && !paths.contains(path) => {
+            // A null may stand where other records have an object, whose fields are the columns.
+            let has_fields = paths.range(path.clone()..).next().is_some_and(|next| next.starts_with(path));
+            if !has_fields {
+                (1..path.len()).for_each(|length| _ = paths.remove(&path[..length]));
+                paths.insert(path.clone());
+            }
+        }
+        None => {}
+    }
+}
+
+/// The wanted fields, as a tree.
+#[derive(Default)]
+struct Node {
+    columns: Vec<usize>,
+    children: Vec<(String, Node)>,
+}
+
+impl Node {
+    fn insert(&mut self, path: &[String], column: usize) {
+        let Some((key, rest)) = path.split_first() else { return self.columns.push(column) };
+        let known = self.children.iter().position(|(name, _)| name == key).unwrap_or_else(|| {
+            self.children.push((key.clone(), Node::default()));
+            self.children.len() - 1
+        });
+        self.children[known].1.insert(rest, column);
+    }
+}
+
+struct JsonLines {
+    chunks: Chunks,
+    root: Node,
+    picks: Vec<Option<usize>>,
+}
+
+impl Blocks for JsonLines {
+    fn next(&self) -> Result<Option<Rows>> {
+        let Some(mut rows) = self.chunks.next(&self.picks, <[u8]>::len)? else { return Ok(None) };
+        let (mut text, mut unescaped) = (std::mem::take(&mut rows.text), Vec::new());
+        let valid = simdutf8::basic::from_utf8(&text).ok();
+        let (mut found, mut spans) = (vec![None; self.picks.len()], vec![Span::default(); self.picks.len()]);
+        for (line, place) in filled_lines(&text, self.chunks.newline) {
+            found.fill(None);
+            let fields = Fields { node: &self.root, found: &mut found, is_record: true };
+            let parsed = match valid {
+                Some(valid) => fields.read(serde_json::Deserializer::from_str(&valid[place])),
+                None => fields.read(serde_json::Deserializer::from_slice(&text[place])),
+            };
+            let mut cells = found.iter().zip(&mut spans);
+            let parsed = parsed.and_then(|()| {
+                cells.try_for_each(|(raw, span)| cell(raw.unwrap_or("null"), &text, &mut unescaped).map(|cell| *span = cell))
+            });
+            match parsed {
+                Ok(()) => rows.push(line, |column| spans[column]),
+                Err(e) => rows.reject(line, format!("invalid JSON: {}", e.to_string().replace("line 1 ", ""))),
+            }
+        }
+        text.extend_from_slice(&unescaped);
+        rows.text = text;
+        Ok(Some(rows))
+    }
+}
+
+/// The cell of a value that lies in `text`. A number keeps its digits, whatever their count.
+#[inline]
+fn cell(raw: &str, text: &[u8], unescaped: &mut Vec<u8>) -> serde_json::Result<Span> {
+    let start = (raw.as_ptr() as usize).wrapping_sub(text.as_ptr() as usize);
+    Ok(match raw.as_bytes() {
+        b"null" => Span::default(),
+        [b'"', inner @ .., _] if !inner.contains(&b'\\') => (start + 1..start + raw.len() - 1).into(),
+        [b'"', ..] => {
+            let start = text.len() + unescaped.len();
+            unescaped.extend_from_slice(serde_json::from_str::<String>(raw)?.as_bytes());
+            (start..text.len() + unescaped.len()).into()
+        }
+        _ => (start..start + raw.len()).into(),
+    })
+}
+
+/// Notes the wanted fields of one object.
+struct Fields<'a, 'de> {
+    node: &'a Node,
+    found: &'a mut [Option<&'de str>],
+    is_record: bool,
+}
+
+impl<'de> Fields<'_, 'de> {
+    #[inline]
+    fn read(self, mut line: serde_json::Deserializer<impl serde_json::de::Read<'de>>) -> serde_json::Result<()> {
+        self.deserialize(&mut line).and_then(|()| line.end())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Fields<'_, 'de> {
+    type Value = ();
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
+        if self.is_record { value.deserialize_map(self) } else { value.deserialize_any(self) }
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+macro_rules! has_no_fields {
+    ($($method:ident($($value:ty)?)),*) => {
+        $(fn $method<E>(self $(, _: $value)?) -> Result<(), E> { Ok(()) })*
+    };
+}
+
+impl<'de> Visitor<'de> for Fields<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    #[inline]
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Key(key)) = map.next_key()? {
+            match self.node.children.iter().find(|(name, _)| *name == key) {
+                None => drop(map.next_value::<IgnoredAny>()?),
+                Some((_, node)) if node.children.is_empty() => {
+                    let raw = map.next_value::<&RawValue>()?.get();
+                    node.columns.iter().for_each(|&column| self.found[column] = Some(raw));
+                }
+                Some((_, node)) => map.next_value_seed(Fields { node, found: self.found, is_record: false })?,
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<(), A::Error> {
+        IgnoredAny.visit_seq(list).map(drop)
+    }
+
+    has_no_fields!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+}

@@ -1,0 +1,82 @@
+//! Parquet tables with an id and lists of numbers in each row, as models are stored.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Int32Type};
+use rayon::prelude::*;
+
+use super::parquet_file::{ParquetFile, spell};
+use crate::storage::Input;
+use crate::{Error, Ids, Result};
+
+/// Consecutive rows of such a table.
+pub struct Vectors {
+    batch: RecordBatch,
+}
+
+impl Vectors {
+    pub fn len(&self) -> usize {
+        self.batch.num_rows()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Appends a column, as text, to `ids`.
+    pub fn append_ids(&self, column: &str, ids: &mut Ids) -> Result<()> {
+        let (mut text, mut start) = (Vec::new(), 0);
+        for end in spell(self.batch.column_by_name(column).ok_or_else(|| lacks(column))?, &mut text)? {
+            ids.push(&String::from_utf8_lossy(&text[std::mem::replace(&mut start, end)..end]));
+        }
+        Ok(())
+    }
+
+    pub fn floats(&self, column: &str) -> Result<impl Iterator<Item = &[f32]>> {
+        self.lists::<Float32Type>(column)
+    }
+
+    pub fn ints(&self, column: &str) -> Result<impl Iterator<Item = &[i32]>> {
+        self.lists::<Int32Type>(column)
+    }
+
+    fn lists<T: arrow_array::ArrowPrimitiveType>(&self, column: &str) -> Result<impl Iterator<Item = &[T::Native]>> {
+        let lists = self.batch.column_by_name(column).and_then(|array| array.as_list_opt::<i32>());
+        let values = lists.and_then(|lists| lists.values().as_primitive_opt::<T>());
+        let (lists, values) = lists.zip(values).ok_or_else(|| lacks(column))?;
+        Ok(lists.offsets().windows(2).map(|ends| &values.values()[ends[0] as usize..ends[1] as usize]))
+    }
+}
+
+fn lacks(column: &str) -> Error {
+    Error::Data(format!("the column `{column}` is missing, or has another type"))
+}
+
+/// Calls `visit`, in order, with the given `rows` of the table that `parts` make up. Row groups decode in parallel.
+pub fn read_vectors(parts: &[Input], rows: Range<usize>, mut visit: impl FnMut(&Vectors) -> Result<()>) -> Result<()> {
+    let files = parts.iter().map(ParquetFile::open).collect::<Result<Vec<_>>>()?;
+    let (mut groups, mut first) = (Vec::new(), 0);
+    for file in &files {
+        for (group, metadata) in file.metadata().row_groups().iter().enumerate() {
+            let count = metadata.num_rows() as usize;
+            let wanted = rows.start.saturating_sub(first)..rows.end.saturating_sub(first).min(count);
+            groups.extend((!wanted.is_empty()).then_some((file, group, wanted)));
+            first = first.saturating_add(count);
+        }
+    }
+    for window in groups.chunks(4 * rayon::current_num_threads()) {
+        let decode = |(file, group, wanted): &(&ParquetFile, usize, Range<usize>)| {
+            let roots: Vec<usize> = (0..file.fields().len()).collect();
+            let batch = file.next_batch(&mut file.row_group(*group, &roots, wanted.end)?)?;
+            let batch = batch.filter(|batch| batch.num_rows() == wanted.end);
+            let batch = batch.ok_or_else(|| Error::reading(&file.input.location)("a row group is cut short"))?;
+            Ok(Vectors { batch: batch.slice(wanted.start, wanted.len()) })
+        };
+        for (vectors, (file, ..)) in window.par_iter().map(decode).collect::<Result<Vec<_>>>()?.iter().zip(window) {
+            visit(vectors).map_err(|e| e.within(&file.input.location))?;
+        }
+    }
+    Ok(())
+}

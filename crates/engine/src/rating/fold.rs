@@ -1,0 +1,209 @@
+//! One partition's events become rows of ratings: sorted by user and item, added up in tallies, and rated.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use recoflow_als::Csr;
+use recoflow_data::log::{Account, NO_TIME, Rule, Tally};
+use recoflow_data::{Ids, Progress};
+
+use super::collect::{Collected, PARTITIONS, Partition, Record, partition_of, spool_error};
+use super::spool::Spool;
+use super::{AsOf, screen};
+use crate::Result;
+
+/// A partition with more events than this, as a very busy user makes, is folded a slice at a time.
+const SLICE: usize = 1 << 19;
+
+/// Which events count, and as of when.
+#[derive(Clone, Copy, Debug)]
+pub struct Cut {
+    /// The earliest time that counts.
+    pub from: i64,
+    pub as_of: AsOf,
+    pub pairs: Pairs,
+}
+
+/// Which of each user's items get ratings. "The last" is the latest one liked, of a user who has others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairs {
+    All,
+    AllButLast,
+    OnlyLast,
+}
+
+/// The ratings of one partition's users, some of whom may have none.
+pub(super) struct Part {
+    pub rows: Csr,
+    /// The events behind each rating, if minimum counts may yet drop some.
+    pub events: Vec<u32>,
+    pub account: Account,
+}
+
+/// The events of one user and item.
+#[derive(Clone, Default)]
+struct Pair {
+    tally: Tally,
+    events: u64,
+    latest: i64,
+}
+
+/// A thread's users in hash order and, for each of its partitions, a part for each cut.
+pub(super) fn all(thread: Collected, columns: &[u32], cuts: &[(&Rule, Cut)], progress: &Progress) -> Result<(Ids, Vec<Vec<Part>>)> {
+    let order = thread.users.hash_order();
+    let (mut sizes, mut rows) = (vec![0; PARTITIONS], vec![0; order.len()]);
+    let users = thread.users.select(&order);
+    for (i, &number) in order.iter().enumerate() {
+        let size = &mut sizes[partition_of(users.hash(i))];
+        (rows[number as usize], *size) = (*size as u32, *size + 1);
+    }
+    let fold = |buffers: &mut [Vec<Record>; 2], (partition, users): (Partition, usize)| {
+        progress.advance(partition.records.len() as u64)?;
+        let source = Source { partition: &partition, spool: &thread.spool, rows: &rows, columns, users };
+        cuts.iter().map(|(rule, cut)| source.fold(rule, cut, buffers).map_err(|e| spool_error(&thread.spool, e))).collect()
+    };
+    let filled = thread.partitions.into_par_iter().zip(sizes).filter(|(_, users)| *users > 0);
+    Ok((users, filled.map_init(Default::default, fold).collect::<Result<_>>()?))
+}
+
+struct Source<'a> {
+    partition: &'a Partition,
+    spool: &'a Spool,
+    /// For each user's number, their row in their partition.
+    rows: &'a [u32],
+    /// For each item's number, its column.
+    columns: &'a [u32],
+    users: usize,
+}
+
+impl Source<'_> {
+    fn fold(&self, rule: &Rule, cut: &Cut, [records, spare]: &mut [Vec<Record>; 2]) -> std::io::Result<Part> {
+        let (settings, events) = (&rule.settings, self.partition.records.len());
+        let mut ids = Vec::new();
+        self.partition.event_ids.read(self.spool, &mut ids, usize::MAX, |_| {})?;
+        let robots = settings.robot_events.zip(settings.robot_period.0);
+        let in_slices = events > SLICE && ids.is_empty() && robots.is_none();
+
+        let counts_events = settings.min_user_items > 1 || settings.min_item_users > 1;
+        let rows = Csr::with_capacity(self.users, events.min(SLICE));
+        let mut out = Rows { part: Part { rows, events: Vec::new(), account: Account::default() }, counts_events, pairs: cut.pairs, row: Vec::new() };
+        let (rating, mut account, mut pair) = (rule.at(cut.as_of.time), Account::default(), Pair::default());
+        let mut merged = BTreeMap::<(u32, u32), Pair>::new();
+        self.partition.records.read(self.spool, records, if in_slices { SLICE } else { usize::MAX }, |records| {
+            if !ids.is_empty() {
+                account.drop_rows("repeated event id", screen::drop_repeats(records, &ids));
+            }
+            self.cut(records, cut, &mut account);
+            if let Some((most, period)) = robots {
+                account.drop_rows("robot", screen::drop_robots(records, most as usize, period));
+            }
+            account.used += records.len() as u64;
+            sort(records, spare, self.users);
+            for events in records.chunk_by(|a, b| (a.user == b.user) & (a.item == b.item)) {
+                pair.tally.clear();
+                (pair.events, pair.latest) = (events.len() as u64, NO_TIME);
+                for event in events {
+                    let time = if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
+                    pair.tally.add(settings, event.action(), time, cut.as_of.time, event.amount);
+                    pair.latest = pair.latest.max(time);
+                }
+                if in_slices {
+                    let sum = merged.entry((events[0].user, events[0].item)).or_default();
+                    sum.tally.merge(&pair.tally);
+                    (sum.events, sum.latest) = (sum.events + pair.events, sum.latest.max(pair.latest));
+                } else if let Some(rating) = rating(&pair.tally) {
+                    out.push(events[0].user, events[0].item, rating, &pair);
+                }
+            }
+        })?;
+        for ((user, item), pair) in merged {
+            rating(&pair.tally).into_iter().for_each(|rating| out.push(user, item, rating, &pair));
+        }
+        out.skip_to(self.users);
+        Ok(Part { account, ..out.part })
+    }
+
+    /// Drops the records outside the cut, and gives the rest their rows and columns.
+    fn cut(&self, records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
+        let (mut early, mut late) = (0, 0);
+        records.retain_mut(|record| {
+            (record.user, record.item) = (self.rows[record.user as usize], self.columns[record.item as usize]);
+            let (is_early, is_late) = (record.time() < cut.from && record.time() != NO_TIME, record.time() > cut.as_of.until);
+            (early, late) = (early + u64::from(is_early & !is_late), late + u64::from(is_late));
+            !(is_early | is_late)
+        });
+        account.drop_rows("before the window", early);
+        account.drop_rows("after the as-of time", late);
+    }
+}
+
+/// Builds a part from ratings that come in order of user and item.
+struct Rows {
+    part: Part,
+    counts_events: bool,
+    pairs: Pairs,
+    /// The current user's items, ratings, events and latest times, when not all will be kept.
+    row: Vec<(u32, f32, u64, i64)>,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn push(&mut self, user: u32, item: u32, rating: f32, pair: &Pair) {
+        if self.part.rows.rows() < user as usize {
+            self.skip_to(user as usize);
+        }
+        match self.pairs {
+            Pairs::All => self.keep(item, rating, pair.events),
+            _ => self.row.push((item, rating, pair.events, pair.latest)),
+        }
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, item: u32, rating: f32, events: u64) {
+        self.part.rows.push(item, rating);
+        if self.counts_events {
+            self.part.events.push(events.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    /// Ends the current user's row, and adds empty ones until there are `rows`.
+    fn skip_to(&mut self, rows: usize) {
+        let mut row = std::mem::take(&mut self.row);
+        let liked = row.iter().filter(|(_, rating, ..)| *rating > 0.0 && row.len() > 1);
+        let last = liked.max_by_key(|(.., latest)| *latest).map(|(item, ..)| *item);
+        for (item, rating, events, _) in row.drain(..) {
+            if (Some(item) == last) == (self.pairs == Pairs::OnlyLast) {
+                self.keep(item, rating, events);
+            }
+        }
+        self.row = row;
+        (self.part.rows.rows()..rows).for_each(|_| self.part.rows.end_row());
+    }
+}
+
+/// Sorts by user and then item: a counting sort for each digit of the item, and one for the user.
+fn sort(records: &mut Vec<Record>, spare: &mut Vec<Record>, users: usize) {
+    if records.len() < 512 {
+        return records.sort_unstable_by_key(|record| (record.user, record.item));
+    }
+    let bits = 32 - records.iter().fold(1, |all, record| all | record.item).leading_zeros();
+    let digit = bits.div_ceil(bits.div_ceil(11));
+    for shift in (0..bits).step_by(digit as usize) {
+        count_into(records, spare, 1 << digit, |record| (record.item >> shift) as usize & ((1 << digit) - 1));
+    }
+    count_into(records, spare, users, |record| record.user as usize);
+}
+
+#[inline(always)]
+fn count_into(records: &mut Vec<Record>, spare: &mut Vec<Record>, keys: usize, key: impl Fn(&Record) -> usize) {
+    let mut places = vec![0usize; keys];
+    records.iter().for_each(|record| places[key(record)] += 1);
+    places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+    spare.resize(records.len(), bytemuck::Zeroable::zeroed());
+    for record in records.iter() {
+        let place = &mut places[key(record)];
+        spare[*place] = *record;
+        *place += 1;
+    }
+    std::mem::swap(records, spare);
+}

@@ -1,0 +1,76 @@
+//! One worker's share of a rating matrix, with its ids.
+
+use rayon::prelude::*;
+use recoflow_als::{Csr, Peers, Shards};
+use recoflow_data::Ids;
+use recoflow_data::storage::Location;
+use recoflow_data::write::{self, BATCH, Column, Format, Type};
+
+use crate::{Result, Team};
+
+const NONE: u32 = u32::MAX;
+
+/// Users and items are in hash order, which does not depend on how the log was read.
+#[derive(Clone, Debug)]
+pub struct Ratings {
+    /// This worker's users, one for each row.
+    pub users: Ids,
+    /// The items of all workers, one for each column.
+    pub items: Ids,
+    pub matrix: Csr,
+    pub user_shards: Shards,
+    pub item_shards: Shards,
+}
+
+impl Ratings {
+    pub fn new(team: &Team, users: Ids, items: Ids, matrix: Csr) -> Result<Ratings> {
+        let (user_sizes, item_sizes) = rayon::join(|| users.shard_sizes(), || items.shard_sizes());
+        let (user_shards, item_shards) = (Shards::from_sizes(team.total(user_sizes)?), Shards::from_sizes(item_sizes));
+        Ok(Ratings { users, items, matrix, user_shards, item_shards })
+    }
+
+    /// Writes the table of user, item and rating.
+    pub fn write(&self, team: &Team, location: &Location, format: Format) -> Result<()> {
+        let (blocks, progress) = (self.matrix.blocks(0..self.matrix.rows(), BATCH, 0), &*team.progress);
+        progress.begin("write ratings", blocks.len() as u64);
+        let Ratings { users, items, matrix, .. } = self;
+        let schema = [("user", Type::Text), ("item", Type::Text), ("rating", Type::Float)];
+        Ok(write::table(location, format, &schema, blocks.len(), |block, encoder| {
+            let (rows, entries) = (blocks[block].clone(), matrix.span(blocks[block].clone()));
+            let users = Column::repeated(users, rows.map(|row| (row, matrix.row(row).len())));
+            progress.advance(1)?;
+            encoder.encode(&[users, Column::Text(items, entries.columns.into()), Column::Float(entries.values.into())])
+        })?)
+    }
+
+    /// The ratings with a row for each of `users` and a column for each of `items`, both in hash order.
+    /// Those of other users and items are left out.
+    pub fn over(&self, users: &Ids, items: &Ids) -> Csr {
+        let columns = places(&self.items, items);
+        let row = |row: u32| (row != NONE).then(|| self.matrix.row(row as usize)).unwrap_or_default().iter();
+        let renumbered = |(item, rating): (u32, f32)| Some((columns[item as usize], rating)).filter(|(to, _)| *to != NONE);
+        Csr::from_rows(places(users, &self.users).into_iter().map(|user| row(user).filter_map(renumbered)))
+    }
+
+    /// The items of all workers by their summed ratings, and then by their number of users. None that is disliked on
+    /// balance. With `by_count`, only the number of users who like an item matters.
+    pub fn hottest(&self, team: &Team, by_count: bool) -> Result<Vec<u32>> {
+        // Whole numbers add to the same total in any order.
+        let mut totals = vec![0i64; 2 * self.items.len()];
+        for (item, rating) in self.matrix.span(0..self.matrix.rows()).iter() {
+            totals[2 * item as usize] += if by_count { 0 } else { (rating.clamp(-1e4, 1e4) * 1e6) as i64 };
+            totals[2 * item as usize + 1] += i64::from(rating > 0.0);
+        }
+        let totals = team.total(totals)?;
+        let heat = |item: u32| (totals[2 * item as usize], totals[2 * item as usize + 1]);
+        let mut items = self.items.tie_order();
+        items.retain(|&item| heat(item).0 >= 0);
+        items.par_sort_by_key(|&item| std::cmp::Reverse(heat(item)));
+        Ok(items)
+    }
+}
+
+/// The row in `to` of each id in `from`. Both are in hash order.
+fn places(from: &Ids, to: &Ids) -> Vec<u32> {
+    to.find_all(from).map(|row| row.map_or(NONE, |row| row as u32)).collect()
+}

@@ -1,0 +1,147 @@
+//! Looking at what is there: the live lists, and a model's scores and the reasons for them.
+
+use std::collections::HashMap;
+
+use recoflow_als::{FoldIn, dot};
+use recoflow_data::catalog::{Item, User, read_items, read_users};
+use recoflow_data::log::roles::{ITEM, USER};
+use recoflow_data::read::{Source, Wanted, for_each_block};
+use recoflow_data::spelling::quoted;
+use recoflow_data::storage::Location;
+use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
+use recoflow_publisher::Summary;
+use serde::Serialize;
+
+use crate::context::load_model;
+use crate::publish::store_error;
+use crate::report::Report;
+use crate::{Context, Error, Result};
+
+/// An item, with its title if the settings name an item table.
+#[derive(Clone, Debug, Serialize)]
+pub struct Named {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Shown {
+    pub user: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<User>,
+    pub generation: String,
+    /// `user`, or `hot` for someone without a list.
+    pub source: &'static str,
+    pub items: Vec<Named>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub store: String,
+    pub live: Option<Summary>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub user: String,
+    pub item: Named,
+    pub score: f64,
+    /// The user has seen the item, so it is in no list of theirs.
+    pub seen: bool,
+    /// Largest first. They add up to the score.
+    pub contributions: Vec<Contribution>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Contribution {
+    #[serde(flatten)]
+    pub item: Named,
+    pub rating: f32,
+    pub contribution: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Titles(HashMap<String, Item>);
+
+impl Titles {
+    pub fn name(&self, id: &str) -> Named {
+        Named { id: id.to_owned(), title: self.0.get(id).map(|item| item.title.clone()).filter(|title| !title.is_empty()) }
+    }
+}
+
+impl Context {
+    pub(crate) fn titles(&self) -> Result<Titles> {
+        Ok(Titles(self.settings.items.as_ref().map(read_items).transpose()?.unwrap_or_default()))
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let shelf = self.shelf()?;
+        Ok(Status { store: shelf.describe(), live: shelf.status().map_err(store_error)? })
+    }
+
+    /// The list that a user is served.
+    pub fn show(&self, user: &str) -> Result<Shown> {
+        let shelf = self.shelf()?;
+        let empty = || Error::Failed(format!("nothing is published in {} yet: `recoflow run LOG` does that", shelf.describe()));
+        let (served, titles) = (shelf.list_for(user).map_err(store_error)?.ok_or_else(empty)?, self.titles()?);
+        let profile = self.settings.users.as_ref().map(read_users).transpose()?.and_then(|mut users| users.remove(user));
+        let items = served.items.iter().map(|id| titles.name(id)).collect();
+        Ok(Shown { user: user.to_owned(), profile, generation: served.generation, source: served.source, items })
+    }
+
+    /// How much each of a user's past items adds to their score for an item. By default, in the last run's model.
+    pub fn explain(&self, model: Option<&Location>, user: &str, item: &str) -> Result<Explanation> {
+        let titles = self.titles()?;
+        self.alone(|team| {
+            let model = load_model(team, model.unwrap_or(&self.in_dir("model")), true)?;
+            let unknown = |what: &str, id: &str| Error::Failed(format!("the model does not know the {what} {}", quoted(id)));
+            let row = model.ratings.users.find(user).ok_or_else(|| unknown("user", user))?;
+            let column = model.ratings.items.find(item).ok_or_else(|| unknown("item", item))?;
+            let (x, history) = (model.users.row(row), model.ratings.matrix.row(row));
+            if history.is_empty() {
+                return Err(Error::Failed("the model has no ratings of this user; import it with --ratings".into()));
+            }
+            let shares = FoldIn::new(&model.params, &model.items)?.contributions(history, x, column as u32)?;
+            let each = |((past, rating), contribution): ((u32, f32), f64)| Contribution { item: titles.name(model.ratings.items.get(past as usize)), rating, contribution };
+            let mut contributions: Vec<_> = history.iter().zip(shares).map(each).collect();
+            contributions.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
+            let (score, seen) = (dot(x, model.items.row(column)), history.columns.contains(&(column as u32)));
+            Ok(Explanation { user: user.to_owned(), item: titles.name(item), score, seen, contributions })
+        })
+    }
+
+    /// Writes the score of each pair in a table, in its order. Pairs with an unknown user or item are counted.
+    pub fn score(&self, model: &Location, pairs: &str, out: &Location) -> Result<Report> {
+        let (source, mut report) = (Source::at([pairs]), Report::default());
+        crate::batch::protect_inputs(&recoflow_data::log::Log::pin(std::slice::from_ref(&source), true)?, out)?;
+        let output = TableOutput::begin(out)?;
+        self.alone(|team| {
+            let model = report.timed("read model", |_| load_model(team, model, false))?;
+            let (mut wanted, mut known, mut cold) = (Wanted::new(&source, &[USER, ITEM])?, Vec::new(), 0);
+            wanted.layout = &["user", "item", "rating", "time"];
+            let (users, items) = (model.ratings.users.index(), model.ratings.items.index());
+            for_each_block(&source, &wanted, |_, rows| {
+                for row in 0..rows.len() {
+                    match users.get(rows.str(0, row)).zip(items.get(rows.str(1, row))) {
+                        Some((&user, &item)) => known.push((user, item)),
+                        None => cold += 1,
+                    }
+                }
+                self.progress.advance(0)
+            })?;
+            report.count("pairs scored", known.len());
+            report.count("pairs left out, with an unknown user or item", cold);
+            let (batches, draft) = (Vec::from_iter(known.chunks(BATCH)), output.draft());
+            let schema = [("user", Type::Text), ("item", Type::Text), ("score", Type::Float)];
+            Ok(write::table(&draft.part(0), draft.format, &schema, batches.len(), |batch, encoder| {
+                let (users, items): (Vec<u32>, Vec<u32>) = batches[batch].iter().copied().unzip();
+                let score = |&(user, item): &(u32, u32)| dot(model.users.row(user as usize), model.items.row(item as usize)) as f32;
+                let scores = Column::Float(batches[batch].iter().map(score).collect());
+                encoder.encode(&[Column::Text(&model.ratings.users, users.into()), Column::Text(&model.ratings.items, items.into()), scores])
+            })?)
+        })?;
+        output.finish(1)?;
+        Ok(Report { outputs: vec![out.to_string()], ..report })
+    }
+}

@@ -1,0 +1,138 @@
+//! The rating step: a log, the rule, and the time to rate it at.
+
+use std::path::Path;
+
+use recoflow_als::Peers;
+use recoflow_data::log::{Account, Log, NO_TIME, RatingSettings, Rule};
+use recoflow_data::read::Source;
+use recoflow_data::spelling::{grouped, quoted};
+use recoflow_data::time::{self, Clock};
+use recoflow_engine::rating::{AsOf, Cut, Events, Pairs, Rated};
+use recoflow_engine::{Ratings, Team};
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Emit, Emitted};
+use crate::report::{RatingReport, Report};
+use crate::{Error, Result, Settings};
+
+/// Events beyond this many bytes wait on disk.
+const EVENT_MEMORY: usize = 512 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RatingStep {
+    pub log: Log,
+    pub settings: RatingSettings,
+    pub as_of: Option<i64>,
+    /// The driver's clock, so that all workers agree on which events lie in the future.
+    pub now: i64,
+}
+
+impl RatingStep {
+    pub fn for_log(settings: &Settings, paths: &[String]) -> Result<RatingStep> {
+        RatingStep::new(&settings.sources(paths)?, false, settings.rating.clone(), settings.as_of.as_deref())
+    }
+
+    /// Reads a table of finished ratings.
+    pub fn for_ratings(path: &str) -> Result<RatingStep> {
+        // A rating that cannot be read is not noise, as a log line may be.
+        let source = Source { max_malformed: Some(0.0), ..Source::at([path]) };
+        RatingStep::new(&[source], true, RatingSettings::as_given(), None)
+    }
+
+    fn new(sources: &[Source], is_ratings: bool, settings: RatingSettings, as_of: Option<&str>) -> Result<RatingStep> {
+        Rule::new(&settings)?;
+        let mut step = RatingStep { log: Log::pin(sources, is_ratings)?, settings, as_of: None, now: time::now() };
+        step.as_of = as_of.map(|text| step.parse_time(text, "--as-of")).transpose()?;
+        Ok(step)
+    }
+
+    /// Calendar days, and times on the command line, are in the first source's zone.
+    fn clock(&self) -> Result<Clock> {
+        Ok(Clock::new(self.log.sources.first().and_then(|first| first.source.time_zone.as_deref()))?)
+    }
+
+    pub fn parse_time(&self, text: &str, flag: &str) -> Result<i64> {
+        let invalid = |_| Error::Usage(format!("{flag} needs a time such as 2024-03-01T00:00:00Z or `now`, not {}", quoted(text)));
+        if text == "now" { Ok(self.now) } else { self.clock()?.parse(text.as_bytes()).map_err(invalid) }
+    }
+
+    /// Reads the log, and fails if too much of it is malformed.
+    pub fn read(&self, team: &Team, scratch: &Path, emit: Emit<'_>) -> Result<Events> {
+        let mut events = Events::read(team, &self.log, &Rule::new(&self.settings)?, scratch, EVENT_MEMORY.min(team.fetch_budget))?;
+        let (listing, verdict) = self.log.judge(std::mem::take(&mut events.files));
+        if team.index() == 0 && (!self.log.is_ratings || !listing.is_empty()) {
+            emit(Emitted::Rejects(listing))?;
+        }
+        // No worker may end the job before the listing is on its way.
+        team.gather::<u8>(Vec::new())?;
+        verdict?;
+        Ok(events)
+    }
+
+    /// The time to rate at: the one given, or else the newest plausible event.
+    pub fn as_of(&self, events: &Events, report: &mut Report) -> AsOf {
+        let exactly = |time| AsOf { time, until: time, strays: None };
+        if self.log.is_ratings {
+            return AsOf { until: -NO_TIME, ..exactly(0) };
+        }
+        let as_of = self.as_of.map(exactly).or_else(|| events.timeline.newest_plausible(self.now)).unwrap_or(exactly(0));
+        if let Some((count, last)) = as_of.strays {
+            let fate = if last > as_of.until { "those in the future are left out" } else { "they count as if they were at that time" };
+            let (count, last, time) = (grouped(count), time::show(last), time::show(as_of.time));
+            report.warnings.push(format!("stray dates: {count} events, up to {last}, lie far beyond the rest, which end at {time}; {fate}"));
+        }
+        as_of
+    }
+
+    /// All that counts at `as_of`.
+    pub fn cut(&self, as_of: AsOf) -> Result<Cut> {
+        let clock = self.clock()?;
+        let from = self.settings.window_days()?.map_or(NO_TIME, |days| clock.day_start(as_of.time, days - 1));
+        Ok(Cut { from, as_of, pairs: Pairs::All })
+    }
+
+    pub fn run(&self, team: &Team, scratch: &Path, emit: Emit<'_>, report: &mut Report) -> Result<Ratings> {
+        let events = report.timed("read", |_| self.read(team, scratch, emit))?;
+        let (as_of, has_times) = (self.as_of(&events, report), !events.timeline.is_empty() && !self.log.is_ratings);
+        let (rule, cut) = (Rule::new(&self.settings)?, self.cut(as_of)?);
+        let rated = report.timed("rate", |_| events.rate(team, &[(&rule, cut)]))?.remove(0);
+        describe(team, rated, has_times.then_some(as_of.time), report)
+    }
+
+    /// The ratings alone, for a table that is not the job's main input.
+    pub fn quietly(&self, team: &Team, scratch: &Path) -> Result<Ratings> {
+        self.run(team, scratch, &|_| Ok(()), &mut Report::default())
+    }
+}
+
+/// Enters the ratings in the report, and fails if there are none.
+pub(crate) fn describe(team: &Team, Rated { ratings, account }: Rated, as_of: Option<i64>, report: &mut Report) -> Result<Ratings> {
+    let count = team.total(vec![ratings.matrix.entries()])?[0];
+    if count == 0 {
+        return Err(Error::Failed(why_empty(&account)));
+    }
+    if !account.unknown_actions.is_empty() {
+        report.warnings.push(format!("left out, having no weight: {}", unknown_actions(&account)));
+    }
+    let (users, items) = (ratings.user_shards.rows(), ratings.items.len());
+    report.rating = Some(RatingReport { rows: account, as_of: as_of.map(time::show), users, items, ratings: count });
+    Ok(ratings)
+}
+
+fn unknown_actions(account: &Account) -> String {
+    let mut actions: Vec<_> = account.unknown_actions.iter().collect();
+    actions.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let named: Vec<String> = actions.iter().take(10).map(|(name, count)| format!("{} ({})", quoted(name), grouped(**count))).collect();
+    format!("{}{}; name them in `weights` under [rating]", named.join(", "), if actions.len() > 10 { " and more" } else { "" })
+}
+
+fn why_empty(account: &Account) -> String {
+    let fates = account.dropped.iter().map(|(rule, count)| (rule.as_str(), *count));
+    let fates = fates.chain([("malformed", account.malformed), ("undone", account.used)]).filter(|(_, count)| *count > 0);
+    let fates: Vec<String> = fates.map(|(fate, count)| format!("{fate}: {}", grouped(count))).collect();
+    match (account.read, account.unknown_actions.is_empty()) {
+        (0, _) => "the input is empty: it has no rows".into(),
+        (_, true) => format!("no row gave a rating ({})", fates.join(", ")),
+        (_, false) => format!("no row gave a rating ({}). These actions have no weight: {}", fates.join(", "), unknown_actions(account)),
+    }
+}

@@ -1,0 +1,104 @@
+//! What a job did, as `--json` prints it and as `run` keeps it.
+
+use std::time::Instant;
+
+use recoflow_als::Params;
+use recoflow_data::log::Account;
+pub use recoflow_engine::cluster::Usage;
+pub use recoflow_publisher::Summary;
+use serde::{Deserialize, Serialize};
+
+use crate::ListKind;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rating: Option<RatingReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub training: Option<TrainingReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lists: Vec<ListReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<Published>,
+    /// Other things that were counted, by what they are.
+    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub counts: std::collections::BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<Usage>,
+    pub warnings: Vec<String>,
+    pub stages: Vec<StageTime>,
+    /// The files and folders that were written.
+    pub outputs: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RatingReport {
+    pub rows: Account,
+    /// Absent for a log without times.
+    pub as_of: Option<String>,
+    pub users: usize,
+    pub items: usize,
+    pub ratings: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrainingReport {
+    pub settings: Params,
+    pub instructions: String,
+    pub iterations: Vec<Iteration>,
+    /// The iteration whose factors were kept.
+    pub kept: usize,
+    /// The iteration of the checkpoint that training went on from.
+    pub resumed_after: Option<usize>,
+    /// Users that a warm start found in the earlier model.
+    pub warm_users: Option<usize>,
+    /// Rounds of fetching factors in an iteration, on a cluster.
+    pub waves: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Iteration {
+    pub iteration: usize,
+    pub seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss: Option<f64>,
+    /// NDCG@10 on the validation data, or RMSE for explicit ratings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListReport {
+    pub kind: ListKind,
+    pub top: usize,
+    /// Those that are not empty.
+    pub lists: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Published {
+    pub store: String,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageTime {
+    pub stage: String,
+    pub seconds: f64,
+}
+
+impl Report {
+    /// Runs a stage, and notes how long it took.
+    pub(crate) fn timed<T>(&mut self, stage: &str, work: impl FnOnce(&mut Report) -> T) -> T {
+        let began = Instant::now();
+        let result = work(self);
+        self.stages.push(StageTime { stage: stage.to_owned(), seconds: began.elapsed().as_secs_f64() });
+        result
+    }
+
+    pub(crate) fn count(&mut self, what: &str, count: usize) {
+        self.counts.insert(what.to_owned(), count as u64);
+    }
+}

@@ -1,0 +1,104 @@
+//! `worker`: runs the jobs that drivers send, within the folders that it was started with.
+
+use std::path::{Component, Path, PathBuf};
+
+use recoflow_data::read::Origin;
+use recoflow_data::storage::Location;
+use recoflow_engine::Team;
+use recoflow_engine::cluster::{Emit, Handler, Secret, WorkerServer};
+use serde_json::Value;
+
+use crate::job::Job;
+use crate::{Context, Error, Result};
+
+pub struct Worker {
+    server: WorkerServer,
+    roots: Vec<String>,
+    scratch: PathBuf,
+}
+
+impl Context {
+    /// Listens on `address`. `roots` are folders, S3 prefixes and databases; by default, the working folder.
+    pub fn worker(&self, address: &str, roots: &[String]) -> Result<Worker> {
+        let resolve = |root: &String| match root.contains("://") {
+            true => Ok(root.trim_end_matches('/').to_owned()),
+            false => Path::new(root).canonicalize().map(|path| path.display().to_string()).map_err(|e| Error::Usage(format!("--root {root}: {e}"))),
+        };
+        let roots = if roots.is_empty() { vec![resolve(&".".into())?] } else { roots.iter().map(resolve).collect::<Result<_>>()? };
+        let memory = self.settings.cluster.memory.map_or_else(|| host_memory() / 4, |size| size.0);
+        let server = WorkerServer::bind(address, Secret::from_env(), self.threads(), memory)?;
+        Ok(Worker { server, roots, scratch: self.settings.dir().to_owned() })
+    }
+}
+
+/// The memory of this host, or of this container if that is less.
+fn host_memory() -> usize {
+    let number_in = |file: &str| std::fs::read_to_string(file).ok()?.split_whitespace().find_map(|word| word.parse::<usize>().ok());
+    let limits = [number_in("/proc/meminfo").map(|kilobytes| kilobytes * 1024), number_in("/sys/fs/cgroup/memory.max")];
+    limits.into_iter().flatten().min().unwrap_or(8 << 30)
+}
+
+impl Worker {
+    /// Serves for as long as the process lives. `log` hears of the start, of jobs and of refusals.
+    pub fn serve(&self, log: impl Fn(&str) + Sync) -> Result<()> {
+        let address = self.server.address().map_err(|e| Error::Failed(e.to_string()))?;
+        log(&format!("listening on {address}, for jobs under {}", self.roots.join(", ")));
+        self.server.serve(&Service { worker: self, log });
+        Ok(())
+    }
+
+    fn allow(&self, place: &str) -> Result<()> {
+        let real = match Location::from(place) {
+            _ if place.contains("://") => Some(place.to_owned()).filter(|url| !url.split('/').any(|part| part == "..")),
+            Location::Disk(path) => real_path(&path).map(|path| path.display().to_string()),
+            Location::S3(_) => None,
+        };
+        match real.is_some_and(|real| self.roots.iter().any(|root| Path::new(&real).starts_with(root) && real.contains("://") == root.contains("://"))) {
+            true => Ok(()),
+            false => Err(Error::Failed(format!("{place} is outside the roots that it was started with; see --root"))),
+        }
+    }
+
+    fn check(&self, job: &mut Job) -> Result<()> {
+        let mut places = Vec::new();
+        for pinned in job.logs().flat_map(|log| &log.sources) {
+            let name = |origin: &Origin| origin.name(&pinned.source);
+            places.extend(pinned.origins.iter().map(name));
+        }
+        let tables = job.lists.iter().flat_map(|step| &step.out).chain(&job.ratings_out).map(|table| &table.draft);
+        for draft in tables.chain(&job.model_out) {
+            places.extend([draft.folder.to_string(), draft.part("", 0, "part").to_string()]);
+        }
+        places.iter().try_for_each(|place| self.allow(place))?;
+        // A file inside a model's folder may be a link to somewhere else.
+        job.folders().try_for_each(|folder| {
+            self.allow(&folder.to_string())?;
+            folder.files(2)?.iter().try_for_each(|file| self.allow(&file.location.to_string()))
+        })
+    }
+}
+
+/// A path with its links followed, though its end may not exist yet.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+    let rest = path.strip_prefix(existing).ok().filter(|rest| rest.components().all(|part| matches!(part, Component::Normal(_))))?;
+    Some(existing.canonicalize().ok()?.join(rest))
+}
+
+struct Service<'a, L> {
+    worker: &'a Worker,
+    log: L,
+}
+
+impl<L: Fn(&str) + Sync> Handler for Service<'_, L> {
+    fn work(&self, team: &Team, job: Value, emit: Emit<'_>) -> Result<Value> {
+        let garbled = |e| Error::Failed(format!("the job is garbled: {e}"));
+        let mut job: Job = serde_json::from_value(job).map_err(garbled)?;
+        self.worker.check(&mut job)?;
+        serde_json::to_value(job.work(team, &self.worker.scratch, &|emitted| emit(emitted.into_bytes()))?).map_err(garbled)
+    }
+
+    fn log(&self, line: &str) {
+        (self.log)(line);
+    }
+}

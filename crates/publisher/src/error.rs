@@ -1,0 +1,17 @@
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why lists could not be published or read. No message holds a password.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Settings(String),
+    #[error("cannot use {store}: {cause}")]
+    Store { store: String, cause: String },
+    #[error("nothing was published: {0}")]
+    Refused(String),
+    #[error("nothing was published: generation {0}, which was started later, is already live")]
+    Superseded(String),
+    /// The store holds something that this release did not write.
+    #[error("{0}")]
+    Unreadable(String),
+}
