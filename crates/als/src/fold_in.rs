@@ -60,7 +60,8 @@ impl<'a> FoldIn<'a> {
         direct.factor_and_solve()?;
 
         let solved = floats(&direct.system.vector);
-        let share = |(column, rating)| f64::from(self.terms.target(rating)) * dot(self.fixed.row(column as usize), solved);
+        let share =
+            |(column, rating)| f64::from(self.terms.target(rating)) * dot(self.fixed.row(column as usize), solved);
         let shares: Vec<f64> = row.iter().map(share).collect();
         let missing = dot(x, y) - shares.iter().sum::<f64>();
         let size = shares.iter().map(|share| share.abs()).sum::<f64>().max(f64::MIN_POSITIVE);

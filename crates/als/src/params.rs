@@ -91,7 +91,10 @@ impl Params {
         ];
         for (setting, value) in weights {
             if !(value.is_finite() && value >= 0.0) {
-                return Err(Error::Setting { setting, expected: format!("a finite number, zero or more, not {value}") });
+                return Err(Error::Setting {
+                    setting,
+                    expected: format!("a finite number, zero or more, not {value}"),
+                });
             }
         }
         Ok(())

@@ -90,7 +90,13 @@ impl<'a> Side<'a> {
     }
 
     /// Solves every row. `sum` is the Gramian of `fixed`. Both sides may end up in another basis, with the same scores.
-    pub fn solve(&mut self, peers: &impl Peers, params: &Params, fixed: &mut Side<'_>, sum: &[f64]) -> Result<(), Error> {
+    pub fn solve(
+        &mut self,
+        peers: &impl Peers,
+        params: &Params,
+        fixed: &mut Side<'_>,
+        sum: &[f64],
+    ) -> Result<(), Error> {
         let terms = Terms::new(params);
         // A rotation would not keep factors non-negative.
         let (gramian, basis) = if params.solver == Solver::Nonnegative {
@@ -118,7 +124,8 @@ impl<'a> Side<'a> {
         let solved = self.for_each_wave(peers, &fixed.factors, |blocks| {
             let first = blocks.first().map_or(0, |(rows, _)| rows.start);
             let mut rest = &mut factors.lines[first * width..];
-            let tasks = blocks.into_iter().map(|(rows, block)| Some((block, rest.split_off_mut(..rows.len() * width)?)));
+            let tasks =
+                blocks.into_iter().map(|(rows, block)| Some((block, rest.split_off_mut(..rows.len() * width)?)));
             let tasks: Vec<_> = tasks.flatten().collect();
             tasks.into_par_iter().with_max_len(4).try_for_each_init(|| Direct::new(params), solve_block)
         });

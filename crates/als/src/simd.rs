@@ -83,10 +83,17 @@ macro_rules! dispatch {
     };
     (@with $simd:expr, $registers:literal, $s:ident, $body:expr) => {{
         let $s = $crate::simd::Registers::<_, $registers>($simd);
-        pulp::Simd::vectorize($s.0, #[inline(always)] || $body)
+        pulp::Simd::vectorize($s.0, $crate::simd::once(#[inline(always)] || $body))
     }};
 }
 pub(crate) use dispatch;
+
+/// Makes a closure `FnOnce`. Any other kind is called through a shim that may not be inlined, and is then compiled
+/// without the vector instructions, at a tenth of the speed.
+#[inline(always)]
+pub(crate) fn once<R, F: FnOnce() -> R>(closure: F) -> F {
+    closure
+}
 
 /// Arithmetic on a [`Line`] held in registers.
 pub(crate) trait Lanes: Copy {

@@ -67,14 +67,22 @@ impl Csr {
 
     /// The rows of all the parts, in order. Each part is freed once it is copied.
     pub fn concat(parts: Vec<Csr>) -> Self {
-        let mut all = Csr::with_capacity(parts.iter().map(Csr::rows).sum(), parts.iter().map(Csr::entries).sum());
-        for part in parts {
-            let base = all.entries();
-            all.offsets.extend(part.offsets[1..].iter().map(|offset| base + offset));
-            all.columns.extend_from_slice(&part.columns);
-            all.values.extend_from_slice(&part.values);
+        let (mut offsets, mut total) = (vec![0], 0);
+        for part in &parts {
+            offsets.extend(part.offsets[1..].iter().map(|offset| total + offset));
+            total += part.entries();
         }
-        all
+        let (mut columns, mut values) = (vec![0; total], vec![0.0; total]);
+        let (mut columns_left, mut values_left) = (&mut columns[..], &mut values[..]);
+        let place = |part: Csr| {
+            Some((columns_left.split_off_mut(..part.entries())?, values_left.split_off_mut(..part.entries())?, part))
+        };
+        let places: Vec<_> = parts.into_iter().filter_map(place).collect();
+        places.into_par_iter().with_min_len(16).for_each(|(columns, values, part)| {
+            columns.copy_from_slice(&part.columns);
+            values.copy_from_slice(&part.values);
+        });
+        Csr { offsets, columns, values }
     }
 
     /// Adds an entry to the row being built.
@@ -118,6 +126,10 @@ impl Csr {
     #[inline]
     pub fn columns(&self) -> &[u32] {
         &self.columns
+    }
+
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.values
     }
 
     pub fn columns_mut(&mut self) -> &mut [u32] {

@@ -44,12 +44,14 @@ impl Catalog {
         let margin = 1.0 + (rank + 2) as f64 * f64::from(f32::EPSILON);
         let reach: Vec<f64> = tie_order.chunks(PANEL).map(|panel| lengths[panel[0] as usize] * margin).collect();
         let mut panels: Vec<Line> = bytemuck::zeroed_vec(reach.len() * rank * PANEL_LINES);
-        panels.par_chunks_mut((rank * PANEL_LINES).max(1)).zip(tie_order.par_chunks(PANEL)).for_each(|(panel, ties)| {
-            for (lane, &tie) in ties.iter().enumerate() {
-                let row = factors.row(candidates[tie as usize] as usize);
-                floats_mut(panel)[lane..].iter_mut().step_by(PANEL).zip(row).for_each(|(to, from)| *to = *from);
-            }
-        });
+        panels.par_chunks_mut((rank * PANEL_LINES).max(1)).zip(tie_order.par_chunks(PANEL)).for_each(
+            |(panel, ties)| {
+                for (lane, &tie) in ties.iter().enumerate() {
+                    let row = factors.row(candidates[tie as usize] as usize);
+                    floats_mut(panel)[lane..].iter_mut().step_by(PANEL).zip(row).for_each(|(to, from)| *to = *from);
+                }
+            },
+        );
         let mut places = vec![ABSENT; factors.len()];
         tie_order.iter().zip(0..).for_each(|(&tie, place)| places[candidates[tie as usize] as usize] = place);
         Catalog { isa, rank, panels, reach, candidates, tie_order, places }
@@ -102,7 +104,14 @@ impl Catalog {
             for tile in active.chunks(TILE_ROWS) {
                 let from: [&[f32]; TILE_ROWS] =
                     std::array::from_fn(|r| &queries.row(rows[tile[r.min(tile.len() - 1)]] as usize)[..self.rank]);
-                product::<L, TILE_ROWS, false>(s, &mut scores, |i| column(&from, i), panel, PANEL_LINES, 0..PANEL_LINES);
+                product::<L, TILE_ROWS, false>(
+                    s,
+                    &mut scores,
+                    |i| column(&from, i),
+                    panel,
+                    PANEL_LINES,
+                    0..PANEL_LINES,
+                );
                 for (&q, scores) in tile.iter().zip(scores.as_chunks::<PANEL_LINES>().0) {
                     let mut passing = 0;
                     for (l, line) in scores.iter().enumerate() {

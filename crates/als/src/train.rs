@@ -39,7 +39,8 @@ pub fn start_values(params: &Params, rows: usize, key: impl Fn(usize) -> u64 + S
         x ^ (x >> 31)
     }
     // Spark starts from rows of length one, which matters under its stronger regularisation.
-    let length = if matches!(params.objective, Objective::SparkImplicit | Objective::SparkExplicit) { 1.0 } else { 0.1 };
+    let length =
+        if matches!(params.objective, Objective::SparkImplicit | Objective::SparkExplicit) { 1.0 } else { 0.1 };
     // Uniform values up to √3 times the wanted deviation.
     let scale = length * (3.0 / params.rank as f32).sqrt() / 32768.0;
     let signed = params.solver != Solver::Nonnegative;

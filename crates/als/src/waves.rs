@@ -103,7 +103,10 @@ impl Wave {
             };
             let blocks = peers.exchange(self.supplies.par_iter().enumerate().map(block_for).collect())?;
             for (block, start) in blocks.iter().zip(&starts) {
-                block.chunks(rank).enumerate().for_each(|(i, row)| table.row_mut(start + done + i).copy_from_slice(row));
+                block
+                    .chunks(rank)
+                    .enumerate()
+                    .for_each(|(i, row)| table.row_mut(start + done + i).copy_from_slice(row));
             }
         }
         let local = table.lines[starts[me] * own.width..].par_chunks_mut(own.width).zip(&self.supplies[me]);

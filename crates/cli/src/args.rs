@@ -307,7 +307,8 @@ pub struct Model {
 
 impl Model {
     pub fn settings(&self) -> ModelSettings {
-        let Model { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed } = *self;
+        let Model { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed } =
+            *self;
         ModelSettings { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed }
     }
 }

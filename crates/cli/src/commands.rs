@@ -6,7 +6,9 @@ use std::sync::Arc;
 use recoflow_data::Progress;
 use recoflow_pipeline::generate::Shop;
 use recoflow_pipeline::settings::DEFAULT_FILE;
-use recoflow_pipeline::{Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Settings, Split, TrainOptions};
+use recoflow_pipeline::{
+    Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Settings, Split, TrainOptions,
+};
 
 use crate::args::{Cli, Command, Evaluate, Generate, Lists, Shared, SplitBy};
 use crate::meter::say;
@@ -21,7 +23,9 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
     let json = shared.json;
     match command {
         Command::Demo => context.demo()?.output(json),
-        Command::Init { logs } => context.init(&logs, shared.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?.output(json),
+        Command::Init { logs } => {
+            context.init(&logs, shared.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?.output(json)
+        }
         Command::Run { logs, out, .. } => context.run(&logs, out.as_ref())?.output(json),
         Command::Rate { logs, out, .. } => context.rate(&logs, &out)?.output(json),
         Command::Train { ratings, out, loss, warm_start, validation, patience, .. } => {
@@ -47,7 +51,9 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
         Command::Explain { user, item, model } => context.explain(model.as_ref(), &user, &item)?.output(json),
         Command::Score { model, pairs, out } => context.score(&model, &pairs, &out)?.output(json),
         Command::FoldIn { model, ratings, out } => context.fold_in(&model, &ratings, &out)?.output(json),
-        Command::Import { spark_model, out, ratings, .. } => context.import(&spark_model, ratings.as_deref(), &out)?.output(json),
+        Command::Import { spark_model, out, ratings, .. } => {
+            context.import(&spark_model, ratings.as_deref(), &out)?.output(json)
+        }
         Command::Export { model, out } => context.export(&model, &out)?.output(json),
         Command::Worker { listen, root } => context.worker(&listen, &root)?.serve(say).map(|()| String::new()),
         Command::Generate(Generate { users, items, events, days, seed, ids, format, out }) => {
@@ -71,7 +77,9 @@ fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
         Command::Run { top, model, cluster, .. } => (top.top, Some(model), Some(cluster)),
         Command::Rate { cluster, .. } => (None, None, Some(cluster)),
         Command::Train { model, cluster, .. } => (None, Some(model), Some(cluster)),
-        Command::Recommend(lists) | Command::Similar { lists, .. } | Command::Audience(lists) => (lists.top.top, None, Some(&lists.cluster)),
+        Command::Recommend(lists) | Command::Similar { lists, .. } | Command::Audience(lists) => {
+            (lists.top.top, None, Some(&lists.cluster))
+        }
         Command::Evaluate(Evaluate { model, .. }) | Command::Import { model, .. } => (None, Some(model), None),
         _ => (None, None, None),
     };
@@ -79,7 +87,12 @@ fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
     settings.model = model.map(|model| model.settings()).unwrap_or_default().or(settings.model);
     if let Some(flags) = cluster {
         if !flags.workers.is_empty() {
-            settings.cluster.workers = flags.workers.iter().map(|address| address.trim().to_owned()).filter(|address| !address.is_empty()).collect();
+            settings.cluster.workers = flags
+                .workers
+                .iter()
+                .map(|address| address.trim().to_owned())
+                .filter(|address| !address.is_empty())
+                .collect();
         }
         settings.cluster.retry &= !flags.no_retry;
         settings.cluster.checkpoint_seconds = flags.checkpoint_seconds.or(settings.cluster.checkpoint_seconds);

@@ -40,7 +40,10 @@ fn main() -> ExitCode {
                 std::process::exit(INTERRUPTED.into());
             }
             progress.cancel();
-            std::thread::spawn(|| (std::thread::sleep(GRACE), std::process::exit(INTERRUPTED.into())));
+            std::thread::spawn(|| {
+                std::thread::sleep(GRACE);
+                std::process::exit(INTERRUPTED.into())
+            });
         };
         // Without a handler the signal ends the process, which is safe too.
         let _ = ctrlc::set_handler(stop);

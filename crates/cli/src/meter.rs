@@ -19,7 +19,8 @@ pub fn while_showing<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
     let (working, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let style = ProgressStyle::with_template("{bar:24} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
+            let style =
+                ProgressStyle::with_template("{bar:24} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar());
             let (bar, mut last_line) = (ProgressBar::new(1000).with_style(style), Instant::now());
             loop {
                 let is_running = ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout);
@@ -45,7 +46,9 @@ pub fn while_showing<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
 
 fn describe(stage: &Stage) -> String {
     let left = |seconds| HumanDuration(Duration::from_secs_f64(f64::min(seconds, 1e9)));
-    let estimate = stage.seconds_left().map(|seconds| format!(": {}%, about {} left", 100 * stage.done / stage.total, left(seconds)));
+    let estimate = stage
+        .seconds_left()
+        .map(|seconds| format!(": {}%, about {} left", 100 * stage.done / stage.total, left(seconds)));
     let detail = if stage.detail.is_empty() { String::new() } else { format!(" ({})", stage.detail) };
     format!("{}{}{detail}", stage.name, estimate.unwrap_or_default())
 }

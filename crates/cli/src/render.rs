@@ -12,7 +12,9 @@ pub trait Render: serde::Serialize {
 
     fn output(&self, json: bool) -> Result<String> {
         if json {
-            return serde_json::to_string_pretty(self).map(|text| text + "\n").map_err(|e| Error::Failed(e.to_string()));
+            return serde_json::to_string_pretty(self)
+                .map(|text| text + "\n")
+                .map_err(|e| Error::Failed(e.to_string()));
         }
         // Ids and titles come from files, and must not steer the terminal.
         Ok(self.lines().iter().map(|line| printable(line.trim_end()) + "\n").collect())
@@ -29,7 +31,9 @@ fn joined(parts: impl IntoIterator<Item = String>) -> String {
 
 /// Rows of cells, in columns as wide as their widest cell.
 fn table(rows: &[Vec<String>]) -> Vec<String> {
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
     let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
     rows.iter().map(|row| row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:<width$}")).collect()).collect()
 }
@@ -40,15 +44,20 @@ fn cells(texts: &[&str]) -> Vec<String> {
 
 fn account(rows: &Account) -> Vec<String> {
     let mapping = |columns: &recoflow_data::log::Mapping| {
-        let roles = recoflow_data::log::roles::LOG.iter().filter_map(|role| Some(format!("{} = {}", role.name, columns.get(role.name)?)));
+        let roles = recoflow_data::log::roles::LOG
+            .iter()
+            .filter_map(|role| Some(format!("{} = {}", role.name, columns.get(role.name)?)));
         labelled("Columns", joined(roles))
     };
     let mut lines: Vec<String> = rows.columns.iter().take(5).map(mapping).collect();
     if !rows.actions.is_empty() {
-        let meaning = |(name, action): (&String, &String)| if action.starts_with(&format!("{name} (")) { action.clone() } else { format!("{name} = {action}") };
+        let meaning = |(name, action): (&String, &String)| {
+            if action.starts_with(&format!("{name} (")) { action.clone() } else { format!("{name} = {action}") }
+        };
         lines.push(labelled("Actions", joined(rows.actions.iter().map(meaning))));
     }
-    let dropped = rows.dropped.iter().map(|(rule, count)| format!(" + {} dropped ({rule})", grouped(*count))).collect::<String>();
+    let dropped =
+        rows.dropped.iter().map(|(rule, count)| format!(" + {} dropped ({rule})", grouped(*count))).collect::<String>();
     let (read, used, malformed) = (grouped(rows.read), grouped(rows.used), grouped(rows.malformed));
     lines.push(labelled("Rows", format!("{read} read = {used} used{dropped} + {malformed} malformed")));
     lines
@@ -58,24 +67,37 @@ fn training(log: &TrainingReport) -> Vec<String> {
     let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
     let (params, json) = (&log.settings, serde_json::json!(log.settings));
     let (objective, solver) = (word(json["objective"].clone()), word(json["solver"].clone()));
-    let mut facts = vec![format!("{objective} by {solver} on {}, rank {}, {} iterations", log.instructions, params.rank, log.kept)];
+    let mut facts =
+        vec![format!("{objective} by {solver} on {}, rank {}, {} iterations", log.instructions, params.rank, log.kept)];
     facts.extend(log.warm_users.map(|users| format!("{} users started warm", grouped(users))));
     facts.extend(log.resumed_after.map(|done| format!("resumed after iteration {done}")));
     facts.extend((log.waves > 2).then(|| format!("{} waves in each", log.waves)));
-    facts.extend(log.iterations.last().filter(|last| last.iteration > log.kept).map(|last| format!("the best of {}", last.iteration)));
+    facts.extend(
+        log.iterations
+            .last()
+            .filter(|last| last.iteration > log.kept)
+            .map(|last| format!("the best of {}", last.iteration)),
+    );
     let scores = log.iterations.iter().filter_map(|iteration| iteration.validation).map(|score| format!("{score:.4}"));
-    let validation = Some(joined(scores)).filter(|scores| !scores.is_empty()).map(|scores| labelled("Held out", scores));
+    let validation =
+        Some(joined(scores)).filter(|scores| !scores.is_empty()).map(|scores| labelled("Held out", scores));
     [labelled("Model", joined(facts))].into_iter().chain(validation).collect()
 }
 
 fn generation(summary: &Summary) -> String {
     let (users, similar) = (grouped(summary.users), grouped(summary.similar));
-    format!("generation {}: {users} users, {similar} items with similar ones, a hot list of {}", summary.generation, summary.hot)
+    format!(
+        "generation {}: {users} users, {similar} items with similar ones, a hot list of {}",
+        summary.generation, summary.hot
+    )
 }
 
 fn person(user: &str, profile: Option<&User>) -> String {
-    let facts = profile.map(|profile| joined(profile.gender.clone().into_iter().chain(profile.age.map(|age| age.to_string()))));
-    facts.filter(|facts| !facts.is_empty()).map_or_else(|| format!("User {user}"), |facts| format!("User {user} ({facts})"))
+    let facts =
+        profile.map(|profile| joined(profile.gender.clone().into_iter().chain(profile.age.map(|age| age.to_string()))));
+    facts
+        .filter(|facts| !facts.is_empty())
+        .map_or_else(|| format!("User {user}"), |facts| format!("User {user} ({facts})"))
 }
 
 fn title(item: &Named) -> String {
@@ -103,12 +125,20 @@ impl Render for Report {
         }
         let counts = joined(self.counts.iter().map(|(what, count)| format!("{} {what}", grouped(*count))));
         let times = joined(self.stages.iter().map(|stage| format!("{} {:.2} s", stage.stage, stage.seconds)));
-        let published = self.published.iter().map(|live| format!("{}, in {}", generation(&live.summary), live.store)).collect();
-        let facts = [("Counted", counts), ("Published", published), ("Wrote", self.outputs.join(", ")), ("Time", times)];
+        let published =
+            self.published.iter().map(|live| format!("{}, in {}", generation(&live.summary), live.store)).collect();
+        let facts =
+            [("Counted", counts), ("Published", published), ("Wrote", self.outputs.join(", ")), ("Time", times)];
         lines.extend(facts.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| labelled(label, text)));
         for usage in &self.workers {
-            let peak = usage.peak_memory_bytes.map(|bytes| format!(", peak memory {} MB", grouped(bytes >> 20))).unwrap_or_default();
-            lines.push(labelled("Worker", format!("{}: {:.2} s{peak}, sent {} MB", usage.worker, usage.seconds, grouped(usage.bytes_sent >> 20))));
+            let peak = usage
+                .peak_memory_bytes
+                .map(|bytes| format!(", peak memory {} MB", grouped(bytes >> 20)))
+                .unwrap_or_default();
+            lines.push(labelled(
+                "Worker",
+                format!("{}: {:.2} s{peak}, sent {} MB", usage.worker, usage.seconds, grouped(usage.bytes_sent >> 20)),
+            ));
         }
         lines.extend(self.warnings.iter().map(|warning| labelled("Warning", warning)));
         lines
@@ -119,13 +149,18 @@ impl Render for Demo {
     fn lines(&self) -> Vec<String> {
         let mut lines = self.report.lines();
         for customer in &self.customers {
-            let pairs = customer.history.iter().zip(&customer.recommended).map(|(liked, next)| vec![title(liked), title(next)]);
+            let pairs =
+                customer.history.iter().zip(&customer.recommended).map(|(liked, next)| vec![title(liked), title(next)]);
             lines.extend([String::new(), person(&customer.user, customer.profile.as_ref())]);
             lines.extend(table(&[cells(&["LIKED MOST", "RECOMMENDED"])].into_iter().chain(pairs).collect::<Vec<_>>()));
         }
         // Under `cargo run` there is no `recoflow` on the path.
         let program = if std::env::var_os("CARGO").is_some() { "cargo run --release --" } else { "recoflow" };
-        let (user, item) = self.customers.iter().find_map(|first| Some((&*first.user, &*first.recommended.first()?.id))).unwrap_or(("1", "1"));
+        let (user, item) = self
+            .customers
+            .iter()
+            .find_map(|first| Some((&*first.user, &*first.recommended.first()?.id)))
+            .unwrap_or(("1", "1"));
         let next = |command: String, what: &str| vec![format!("{program} {command}"), format!("# {what}")];
         lines.extend(["".into(), "Try next".into()]);
         lines.extend(table(&[
@@ -145,7 +180,9 @@ impl Render for Preview {
             let events = self.events.iter().map(|event| event.to_vec());
             lines.extend(account(&self.rows));
             lines.push("The first events".into());
-            lines.extend(table(&[cells(&["USER", "ITEM", "ACTION (WEIGHT)", "TIME"])].into_iter().chain(events).collect::<Vec<_>>()));
+            lines.extend(table(
+                &[cells(&["USER", "ITEM", "ACTION (WEIGHT)", "TIME"])].into_iter().chain(events).collect::<Vec<_>>(),
+            ));
         }
         lines.extend(self.to_do.iter().map(|task| labelled("Check", task)));
         lines
@@ -155,7 +192,9 @@ impl Render for Preview {
 impl Render for Status {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![labelled("Store", &self.store)];
-        let Some(live) = &self.live else { return [lines, vec![labelled("Live", "nothing is published yet")]].concat() };
+        let Some(live) = &self.live else {
+            return [lines, vec![labelled("Live", "nothing is published yet")]].concat();
+        };
         lines.extend([labelled("Live", generation(live)), labelled("Since", time::show(live.published))]);
         lines.extend(live.previous.as_ref().map(|previous| labelled("Previous", previous)));
         lines
@@ -165,8 +204,17 @@ impl Render for Status {
 impl Render for Shown {
     fn lines(&self) -> Vec<String> {
         let whose = if self.source == "hot" { "has no list, and gets the hot list" } else { "has their own list" };
-        let rows: Vec<_> = self.items.iter().zip(1..).map(|(item, rank)| vec![format!("{rank:>3}"), item.id.clone(), title(item)]).collect();
-        [vec![format!("{} {whose} in generation {}", person(&self.user, self.profile.as_ref()), self.generation)], table(&rows)].concat()
+        let rows: Vec<_> = self
+            .items
+            .iter()
+            .zip(1..)
+            .map(|(item, rank)| vec![format!("{rank:>3}"), item.id.clone(), title(item)])
+            .collect();
+        [
+            vec![format!("{} {whose} in generation {}", person(&self.user, self.profile.as_ref()), self.generation)],
+            table(&rows),
+        ]
+        .concat()
     }
 }
 
@@ -174,12 +222,27 @@ impl Render for Explanation {
     fn lines(&self) -> Vec<String> {
         let (shown, rest) = self.contributions.split_at(self.contributions.len().min(20));
         let mut rows = vec![cells(&["ADDS", "RATING", "ITEM"])];
-        rows.extend(shown.iter().map(|past| vec![format!("{:+.5}", past.contribution), format!("{:.3}", past.rating), past.item.id.clone(), title(&past.item)]));
+        rows.extend(shown.iter().map(|past| {
+            vec![
+                format!("{:+.5}", past.contribution),
+                format!("{:.3}", past.rating),
+                past.item.id.clone(),
+                title(&past.item),
+            ]
+        }));
         if !rest.is_empty() {
-            rows.push(vec![format!("{:+.5}", rest.iter().map(|past| past.contribution).sum::<f64>()), String::new(), format!("{} more", rest.len())]);
+            rows.push(vec![
+                format!("{:+.5}", rest.iter().map(|past| past.contribution).sum::<f64>()),
+                String::new(),
+                format!("{} more", rest.len()),
+            ]);
         }
-        let (item, seen) = ([self.item.id.clone(), title(&self.item)].join(" "), if self.seen { ", which they have seen" } else { "" });
-        [vec![format!("User {} scores {:.5} for item {}{seen}", self.user, self.score, item.trim_end())], table(&rows)].concat()
+        let (item, seen) = (
+            [self.item.id.clone(), title(&self.item)].join(" "),
+            if self.seen { ", which they have seen" } else { "" },
+        );
+        [vec![format!("User {} scores {:.5} for item {}{seen}", self.user, self.score, item.trim_end())], table(&rows)]
+            .concat()
     }
 }
 
@@ -187,16 +250,28 @@ impl Render for Evaluation {
     fn lines(&self) -> Vec<String> {
         let (mut lines, counts) = (self.report.lines(), &self.held_out);
         let [pairs, scored, users, items, repeats] =
-            [counts.pairs, counts.scored_users, counts.cold_users, counts.cold_item_pairs, counts.repeated_pairs].map(grouped);
-        lines.push(labelled("Split", format!("{}: {pairs} pairs, {scored} users scored, {repeats} pairs seen before", self.split)));
-        lines.push(labelled("Cold", format!("{users} new users are not scored; {items} pairs with new items count as missed")));
+            [counts.pairs, counts.scored_users, counts.cold_users, counts.cold_item_pairs, counts.repeated_pairs]
+                .map(grouped);
+        lines.push(labelled(
+            "Split",
+            format!("{}: {pairs} pairs, {scored} users scored, {repeats} pairs seen before", self.split),
+        ));
+        lines.push(labelled(
+            "Cold",
+            format!("{users} new users are not scored; {items} pairs with new items count as missed"),
+        ));
         lines.extend([String::new(), format!("Top {} over the whole catalogue, with 95% intervals", self.top)]);
-        let mut rows = [" ", "precision", "recall", "hit rate", "MAP", "MRR", "NDCG", "coverage", "RMSE"].map(|name| cells(&[name]));
+        let mut rows = [" ", "precision", "recall", "hit rate", "MAP", "MRR", "NDCG", "coverage", "RMSE"]
+            .map(|name| cells(&[name]));
         for result in &self.results {
             let metrics = result.scores.metrics.into_array().map(Some).into_iter().chain([result.rmse]);
-            let mut column: Vec<String> = metrics.map(|found| found.map(|e| format!("{:.4} ({:.4}-{:.4})", e.mean, e.low, e.high)).unwrap_or_default()).collect();
+            let mut column: Vec<String> = metrics
+                .map(|found| found.map(|e| format!("{:.4} ({:.4}-{:.4})", e.mean, e.low, e.high)).unwrap_or_default())
+                .collect();
             column.insert(6, format!("{:.4}", result.scores.coverage));
-            rows.iter_mut().zip([result.name.to_owned()].into_iter().chain(column)).for_each(|(row, cell)| row.push(cell));
+            rows.iter_mut()
+                .zip([result.name.to_owned()].into_iter().chain(column))
+                .for_each(|(row, cell)| row.push(cell));
         }
         lines.extend(table(&rows[..8 + usize::from(self.results.iter().any(|result| result.rmse.is_some()))]));
         lines

@@ -61,7 +61,9 @@ pub fn read_items(source: &Source) -> Result<HashMap<String, Item>> {
     let mut clock = source.clock()?;
     read(&clock).or_else(|first| {
         // Some other row may tell the day from the month.
-        let orders = read_table(source, &ITEM_ROLES, false, |row| Ok([5, 6].map(|i| day_or_month_first(row.text(i).as_bytes()))))?;
+        let orders = read_table(source, &ITEM_ROLES, false, |row| {
+            Ok([5, 6].map(|i| day_or_month_first(row.text(i).as_bytes())))
+        })?;
         let mut orders = orders.into_values().flatten().flatten();
         let agreed = orders.next().filter(|order| clock.order.is_none() && orders.all(|other| other == *order));
         clock.order = Some(agreed.ok_or(first)?);
@@ -71,7 +73,8 @@ pub fn read_items(source: &Source) -> Result<HashMap<String, Item>> {
 
 pub fn read_users(source: &Source) -> Result<HashMap<String, User>> {
     read_table(source, &USER_ROLES, true, |row| {
-        let age = row.rows.number(1, row.at, source.decimal).map_err(|e| Error::Data(e.explain(row.text(1).as_bytes())))?;
+        let age =
+            row.rows.number(1, row.at, source.decimal).map_err(|e| Error::Data(e.explain(row.text(1).as_bytes())))?;
         let gender = match row.text(2).to_lowercase().as_str() {
             "" => None,
             "f" | "woman" | "女" => Some("female".to_owned()),
@@ -101,16 +104,24 @@ impl Record<'_> {
     }
 }
 
-fn read_table<T>(source: &Source, roles: &[Role], others: bool, build: impl Fn(&Record<'_>) -> Result<T>) -> Result<HashMap<String, T>> {
+fn read_table<T>(
+    source: &Source,
+    roles: &[Role],
+    others: bool,
+    build: impl Fn(&Record<'_>) -> Result<T>,
+) -> Result<HashMap<String, T>> {
     let mut wanted = Wanted::new(source, roles)?;
     let filters = Filter::all(source, &mut wanted)?;
     wanted.others = others;
     let mut records = HashMap::new();
     for_each_block(source, &wanted, |table, rows| {
         let labels = table.selection().map_or(&[][..], |selection| &selection.labels);
-        for at in (0..rows.len()).filter(|&at| !rows.bytes(0, at).is_empty() && filters.iter().all(|f| f.passes(rows, at))) {
+        for at in
+            (0..rows.len()).filter(|&at| !rows.bytes(0, at).is_empty() && filters.iter().all(|f| f.passes(rows, at)))
+        {
             let record = build(&Record { rows, at, labels, first_other: roles.len() + filters.len() });
-            records.insert(rows.str(0, at).to_owned(), record.map_err(|e| e.within(format!("line {}", rows.line(at))))?);
+            records
+                .insert(rows.str(0, at).to_owned(), record.map_err(|e| e.within(format!("line {}", rows.line(at))))?);
         }
         Ok(())
     })?;
@@ -133,7 +144,10 @@ fn availability(text: &str) -> Result<bool> {
         "" | "true" | "t" | "yes" | "y" | "instock" | "available" | "preorder" | "backorder" | "是" => Ok(true),
         "false" | "f" | "no" | "n" | "outofstock" | "soldout" | "unavailable" | "discontinued" | "否" => Ok(false),
         other => other.parse::<f64>().map(|stock| stock > 0.0).map_err(|_| {
-            Error::Data(format!("{} does not say whether an item is available: use true, false or a count", quoted(text)))
+            Error::Data(format!(
+                "{} does not say whether an item is available: use true, false or a count",
+                quoted(text)
+            ))
         }),
     }
 }

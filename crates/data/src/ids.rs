@@ -11,7 +11,7 @@ pub const SHARDS: usize = 64;
 
 /// The hash that places an id. Part of the model format.
 pub fn hash_id(id: &str) -> u64 {
-    Spelled::new(id.as_bytes(), 0..id.len()).hash
+    Spelled::new(id.as_bytes(), 0..id.len()).hash()
 }
 
 #[inline]
@@ -76,7 +76,9 @@ impl Ids {
     /// The rows by hash, and so by shard: the order of users and items everywhere in a job and in a model.
     pub fn hash_order(&self) -> Vec<u32> {
         let mut keys: Vec<(u64, u32)> = (0..self.len()).into_par_iter().map(|i| (self.hash(i), i as u32)).collect();
-        keys.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| self.get(a.1 as usize).cmp(self.get(b.1 as usize))));
+        keys.par_sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| self.get(a.1 as usize).cmp(self.get(b.1 as usize)))
+        });
         keys.into_iter().map(|(_, i)| i).collect()
     }
 
@@ -109,7 +111,9 @@ impl Ids {
     pub fn union(&self, other: &Ids) -> Ids {
         let (mut all, mut others) = (Ids::default(), other.keys().peekable());
         for own in self.keys() {
-            all.extend(std::iter::from_fn(|| others.next_if(|key| *key <= own)).filter(|key| *key != own).map(|(_, id)| id));
+            all.extend(
+                std::iter::from_fn(|| others.next_if(|key| *key <= own)).filter(|key| *key != own).map(|(_, id)| id),
+            );
             all.push(own.1);
         }
         all.extend(others.map(|(_, id)| id));
@@ -123,7 +127,7 @@ impl Ids {
     /// The same as [`hash_id`] gives, and faster.
     #[inline]
     pub fn hash(&self, i: usize) -> u64 {
-        Spelled::new(self.text.as_bytes(), self.place(i)).hash
+        Spelled::new(self.text.as_bytes(), self.place(i)).hash()
     }
 
     /// The rows in the order that breaks ties in a list: numbers by value, and then text by its bytes.
@@ -152,7 +156,10 @@ impl Ids {
 
     /// The ids that [`Self::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Ids {
-        bytes.split_inclusive(|&byte| byte == Ids::SEPARATOR).map(|id| String::from_utf8_lossy(&id[..id.len() - 1])).collect()
+        bytes
+            .split_inclusive(|&byte| byte == Ids::SEPARATOR)
+            .map(|id| String::from_utf8_lossy(&id[..id.len() - 1]))
+            .collect()
     }
 }
 

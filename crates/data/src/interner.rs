@@ -6,37 +6,54 @@ use bytemuck::{Pod, Zeroable};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Ids;
+use crate::digits::eight_digits;
 
 const INLINE: usize = 7;
 const LONG: u64 = 0xFF << 56;
 
-/// An id in a buffer, with its hash.
+/// An id in a buffer.
 #[derive(Clone, Copy)]
 pub struct Spelled<'a> {
-    bytes: &'a [u8],
-    /// The bytes and, on top, their number; unused for a long id.
-    word: u64,
-    pub hash: u64,
+    /// The id, and the rest of its buffer, which lets short ids be loaded and copied at a fixed width.
+    onwards: &'a [u8],
+    length: usize,
 }
 
 impl<'a> Spelled<'a> {
     #[inline(always)]
     pub fn new(buffer: &'a [u8], range: Range<usize>) -> Self {
-        let bytes = &buffer[range.clone()];
-        if bytes.len() > INLINE {
-            return Spelled { bytes, word: LONG, hash: xxh3_64(bytes) };
-        }
-        let word = match buffer[range.start..].first_chunk() {
-            Some(eight) => u64::from_le_bytes(*eight) & ((1 << (8 * bytes.len())) - 1),
-            None => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-        } | (bytes.len() as u64) << 56;
-        Spelled { bytes, word, hash: mix(word) }
+        Spelled { onwards: &buffer[range.start..], length: range.end - range.start }
     }
 
-    /// Equal for equal ids, and different for different short ones.
     #[inline(always)]
-    pub(crate) fn short(&self) -> Option<u64> {
-        (self.word != LONG).then_some(self.word)
+    fn bytes(self) -> &'a [u8] {
+        &self.onwards[..self.length]
+    }
+
+    /// A short id's bytes with their number on top.
+    #[inline(always)]
+    fn short(self) -> Option<Key> {
+        if self.length > INLINE {
+            return None;
+        }
+        let word = match self.onwards.first_chunk() {
+            Some(eight) => u64::from_le_bytes(*eight) & ((1 << (8 * self.length)) - 1),
+            None => self.bytes().iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        Some(Key(word | (self.length as u64) << 56))
+    }
+
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        match self.short() {
+            Some(key) => mix(key.0),
+            None if self.length <= 16 => {
+                let [first, last] = [0, self.length - 8]
+                    .map(|at| bytemuck::pod_read_unaligned::<u64>(&self.onwards[at..][..8]).to_le());
+                mix(mix(first ^ self.length as u64).wrapping_add(last))
+            }
+            None => xxh3_64(self.bytes()),
+        }
     }
 }
 
@@ -58,10 +75,22 @@ impl Key {
         Key(LONG | (length as u64) << 40 | start as u64)
     }
 
+    /// The value of a short id that is a number with no leading zero.
+    #[inline(always)]
+    fn decimal(self) -> Option<usize> {
+        let spare = 64u32.wrapping_sub(8 * (self.0 >> 56) as u32);
+        let value = eight_digits((self.0 ^ 0x3030_3030_3030_3030).wrapping_shl(spare));
+        value.filter(|_| (8..64).contains(&spare) & (self.0 as u8 != b'0')).map(|value| value as usize)
+    }
+
+    #[inline(always)]
+    fn start(self) -> usize {
+        (self.0 & ((1 << 40) - 1)) as usize
+    }
+
     #[inline(always)]
     fn place(self) -> Option<Range<usize>> {
-        let start = (self.0 & ((1 << 40) - 1)) as usize;
-        (self.0 >= LONG).then(|| start..start + usize::from((self.0 >> 40) as u16))
+        (self.0 >= LONG).then(|| self.start()..self.start() + usize::from((self.0 >> 40) as u16))
     }
 }
 
@@ -72,12 +101,17 @@ pub struct KeyBytes(#[serde(with = "serde_bytes")] Vec<u8>);
 impl KeyBytes {
     #[inline(always)]
     pub fn key(&mut self, id: Spelled<'_>) -> Key {
-        id.short().map(Key).unwrap_or_else(|| {
-            let key = Key::long(self.0.len(), id.bytes.len());
-            self.0.extend_from_slice(id.bytes);
-            self.0.extend_from_slice(&id.hash.to_le_bytes());
-            key
-        })
+        if let Some(key) = id.short() {
+            return key;
+        }
+        let key = Key::long(self.0.len(), id.length);
+        match id.onwards.first_chunk::<16>().filter(|_| id.length <= 16) {
+            Some(padded) => self.0.extend_from_slice(padded),
+            None => self.0.extend_from_slice(id.bytes()),
+        }
+        self.0.truncate(key.start() + id.length);
+        self.0.extend_from_slice(&id.hash().to_le_bytes());
+        key
     }
 
     #[inline(always)]
@@ -87,6 +121,17 @@ impl KeyBytes {
             Some(place) => bytemuck::pod_read_unaligned::<u64>(&self.0[place.end..][..8]).to_le(),
         }
     }
+}
+
+/// Compares long ids, the usual ones without a call.
+#[inline(always)]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len()
+        && if a.len() > 16 {
+            a == b
+        } else {
+            (a.first_chunk::<8>(), a.last_chunk::<8>()) == (b.first_chunk(), b.last_chunk())
+        }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -101,7 +146,10 @@ struct Slot {
 /// Gives each distinct id the next number, from zero.
 pub struct Interner {
     slots: Vec<Slot>,
+    /// One more than the number of each small numeric id, by its value: far denser than the slots, and never probed.
+    by_value: Vec<u32>,
     keys: Vec<Key>,
+    filled: usize,
     long: Vec<u8>,
     /// Random, so that no set of ids crowds the same slots in every run.
     multiplier: u32,
@@ -110,7 +158,14 @@ pub struct Interner {
 impl Default for Interner {
     fn default() -> Self {
         let multiplier = fastrand::u32(..) | 1;
-        Interner { slots: bytemuck::zeroed_vec(1024), keys: Vec::new(), long: Vec::new(), multiplier }
+        Interner {
+            slots: bytemuck::zeroed_vec(1024),
+            by_value: Vec::new(),
+            keys: Vec::new(),
+            filled: 0,
+            long: Vec::new(),
+            multiplier,
+        }
     }
 }
 
@@ -125,24 +180,50 @@ impl Interner {
 
     /// Replaces `numbers` by those of `keys`.
     pub fn number_all(&mut self, keys: impl Iterator<Item = Key> + Clone, bytes: &KeyBytes, numbers: &mut Vec<u32>) {
-        numbers.clear();
-        numbers.extend(keys.clone().map(|key| bytes.hash(key) as u32));
         if self.slots.len() > 1 << 15 {
-            // Loads with no branch between them overlap, and bring the slots into the cache for the probes.
-            let touch = |seen: u8, &hash: &u32| {
-                let slot = self.slots[self.home(hash)].key;
-                seen ^ self.long.get(slot.place().map_or(0, |place| place.start)).copied().unwrap_or(slot.0 as u8)
-            };
-            std::hint::black_box(numbers.iter().fold(0, touch));
+            // Loads with no branch between them overlap, and bring the slots and then the ids into the cache.
+            numbers.clear();
+            numbers.extend(keys.clone().map(|key| self.home(bytes.hash(key) as u32) as u32));
+            let slots = || numbers.iter().map(|&home| self.slots[home as usize].key);
+            std::hint::black_box(slots().fold(0, |seen, key| seen ^ key.0));
+            if let Some(last) = self.long.len().checked_sub(1) {
+                std::hint::black_box(slots().fold(0, |seen, key| seen ^ self.long[last.min(key.start())]));
+            }
         }
-        for (key, number) in keys.zip(numbers) {
-            *number = self.probe(key, key.place().map_or(&[], |place| &bytes.0[place]), *number);
+        // The same goes for the numeric ids that are known already, which are then done.
+        let known = |key: Key| self.by_value.get(key.decimal().unwrap_or(0)).map_or(0, |&known| known).wrapping_sub(1);
+        numbers.clear();
+        numbers.extend(keys.clone().map(known));
+        for (key, number) in keys.zip(numbers).filter(|(_, number)| **number == u32::MAX) {
+            *number = match key.decimal() {
+                Some(value) => self.by_value(key, value),
+                None => self.probe(key, key.place().map_or(&[], |place| &bytes.0[place]), bytes.hash(key) as u32),
+            };
         }
     }
 
     #[inline]
     pub fn number(&mut self, id: Spelled<'_>) -> u32 {
-        self.probe(Key(id.word), id.bytes, id.hash as u32)
+        let key = id.short().unwrap_or(Key(LONG));
+        match key.decimal() {
+            Some(value) => self.by_value(key, value),
+            None => self.probe(key, id.bytes(), id.hash() as u32),
+        }
+    }
+
+    #[inline(always)]
+    fn by_value(&mut self, key: Key, value: usize) -> u32 {
+        if self.by_value.get(value).is_none_or(|&known| known == 0) {
+            self.insert_value(key, value);
+        }
+        self.by_value[value] - 1
+    }
+
+    #[cold]
+    fn insert_value(&mut self, key: Key, value: usize) {
+        self.by_value.resize(self.by_value.len().max(value + 1), 0);
+        self.keys.push(key);
+        self.by_value[value] = self.keys.len() as u32;
     }
 
     #[inline(always)]
@@ -158,11 +239,11 @@ impl Interner {
             if slot.number == 0 {
                 return self.insert(at, key, bytes, hash);
             }
-            let same = match key.place() {
+            let found = match key.place() {
                 None => slot.key == key,
-                Some(_) => slot.hash == hash && slot.key.place().is_some_and(|place| &self.long[place] == bytes),
+                Some(_) => slot.hash == hash && slot.key.place().is_some_and(|place| same(&self.long[place], bytes)),
             };
-            if same {
+            if found {
                 return slot.number - 1;
             }
             at = (at + 1) & (self.slots.len() - 1);
@@ -177,7 +258,8 @@ impl Interner {
         }
         self.keys.push(key);
         self.slots[at] = Slot { key, hash, number: self.keys.len() as u32 };
-        if self.keys.len() * 2 > self.slots.len() {
+        self.filled += 1;
+        if self.filled * 2 > self.slots.len() {
             let doubled = bytemuck::zeroed_vec(self.slots.len() * 2);
             for slot in std::mem::replace(&mut self.slots, doubled).into_iter().filter(|slot| slot.number != 0) {
                 let mut at = self.home(slot.hash);

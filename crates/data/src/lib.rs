@@ -1,6 +1,7 @@
 //! Ids, events and catalogues, and reading and writing tables wherever they live.
 
 pub mod catalog;
+mod digits;
 mod error;
 mod ids;
 mod interner;

@@ -124,14 +124,23 @@ impl<'a> Lister<'a> {
 
     /// Makes every list, and passes them to `visit` from several threads. If there is a `file`, writes them to it too.
     /// Returns the number of lists that are not empty.
-    pub fn run(&self, team: &Team, file: Option<(&Location, Format)>, visit: impl Fn(&Lists<'_>) -> Result<()> + Sync) -> Result<u64> {
+    pub fn run(
+        &self,
+        team: &Team,
+        file: Option<(&Location, Format)>,
+        visit: impl Fn(&Lists<'_>) -> Result<()> + Sync,
+    ) -> Result<u64> {
         let (progress, made) = (&*team.progress, std::sync::atomic::AtomicU64::new(0));
         progress.begin(if self.request.kind == Kind::Recommend { "recommend" } else { "list" }, self.rows.len() as u64);
-        let batches: Vec<&[u32]> = self.rows.chunks((BATCH / self.request.top.min(self.listed.len()).max(1)).clamp(1, 2048)).collect();
+        let batches: Vec<&[u32]> =
+            self.rows.chunks((BATCH / self.request.top.min(self.listed.len()).max(1)).clamp(1, 2048)).collect();
         let make = |batch: usize| {
             let (rows, subjects, listed) = (batches[batch], self.subjects, self.listed);
             let entries = self.catalog.top(&self.queries, rows, |row| self.excluded.row(row).columns, self.request.top);
-            made.fetch_add(entries.iter().filter(|list| !list.is_empty()).count() as u64, std::sync::atomic::Ordering::Relaxed);
+            made.fetch_add(
+                entries.iter().filter(|list| !list.is_empty()).count() as u64,
+                std::sync::atomic::Ordering::Relaxed,
+            );
             progress.advance(rows.len() as u64)?;
             let lists = Lists { subjects, listed, rows, entries };
             visit(&lists).map(|()| lists)

@@ -54,25 +54,44 @@ impl ModelParts<'_> {
         let factors = |table: &str, ids: &Ids, first: usize, factors: &Factors| {
             let step = (BATCH / factors.rank()).max(256);
             let schema = [("id", Type::Text), ("factors", Type::FloatList)];
-            write::table(&draft.part(table, worker, "parquet"), Format::Parquet, &schema, factors.len().div_ceil(step), |i, encoder| {
-                let rows = i * step..factors.len().min((i + 1) * step);
-                progress.advance(if self.with_seen { rows.len() as u64 } else { 0 })?;
-                let lists = rows.clone().map(|row| bytemuck::cast_slice(factors.row(row))).collect();
-                encoder.encode(&[Column::Text(ids, rows.map(|row| (first + row) as u32).collect()), Column::Lists(lists)])
-            })
+            write::table(
+                &draft.part(table, worker, "parquet"),
+                Format::Parquet,
+                &schema,
+                factors.len().div_ceil(step),
+                |i, encoder| {
+                    let rows = i * step..factors.len().min((i + 1) * step);
+                    progress.advance(if self.with_seen { rows.len() as u64 } else { 0 })?;
+                    let lists = rows.clone().map(|row| bytemuck::cast_slice(factors.row(row))).collect();
+                    encoder.encode(&[
+                        Column::Text(ids, rows.map(|row| (first + row) as u32).collect()),
+                        Column::Lists(lists),
+                    ])
+                },
+            )
         };
         let seen = || {
             let (matrix, blocks) = (&ratings.matrix, ratings.matrix.blocks(0..ratings.matrix.rows(), BATCH, 1));
             let schema = [("id", Type::Text), ("items", Type::IntList), ("ratings", Type::FloatList)];
-            write::table(&draft.part("seen/", worker, "parquet"), Format::Parquet, &schema, blocks.len(), |i, encoder| {
-                let rows = blocks[i].clone();
-                let items = Column::Lists(rows.clone().map(|row| matrix.row(row).columns).collect());
-                let values = Column::Lists(rows.clone().map(|row| bytemuck::cast_slice(matrix.row(row).values)).collect());
-                encoder.encode(&[Column::Text(&ratings.users, rows.map(|row| row as u32).collect()), items, values])
-            })
+            write::table(
+                &draft.part("seen/", worker, "parquet"),
+                Format::Parquet,
+                &schema,
+                blocks.len(),
+                |i, encoder| {
+                    let rows = blocks[i].clone();
+                    let items = Column::Lists(rows.clone().map(|row| matrix.row(row).columns).collect());
+                    let values =
+                        Column::Lists(rows.clone().map(|row| bytemuck::cast_slice(matrix.row(row).values)).collect());
+                    encoder.encode(&[Column::Text(&ratings.users, rows.map(|row| row as u32).collect()), items, values])
+                },
+            )
         };
         // One table waits for the disk while another is encoded.
-        let both = || factors("users/", &ratings.users, 0, users).and_then(|()| factors("items/", &ratings.items, first_item, items));
+        let both = || {
+            factors("users/", &ratings.users, 0, users)
+                .and_then(|()| factors("items/", &ratings.items, first_item, items))
+        };
         let (factors, seen) = rayon::join(both, || if self.with_seen { seen() } else { Ok(()) });
         factors.and(seen)?;
         let tables = &["users/", "items/", "seen/"][..2 + usize::from(self.with_seen)];
@@ -80,7 +99,8 @@ impl ModelParts<'_> {
     }
 
     pub fn details(self) -> ModelDetails {
-        let (user_shards, item_shards) = (self.ratings.user_shards.sizes().collect(), self.ratings.item_shards.sizes().collect());
+        let (user_shards, item_shards) =
+            (self.ratings.user_shards.sizes().collect(), self.ratings.item_shards.sizes().collect());
         ModelDetails { settings: self.params.clone(), user_shards, item_shards, input: None }
     }
 }
@@ -94,7 +114,8 @@ impl ModelDetails {
     pub fn read(folder: &Location) -> Result<Option<Manifest<ModelDetails>>> {
         let Some(manifest) = Manifest::<ModelDetails>::read(folder, MODEL_MANIFEST)? else { return Ok(None) };
         let ModelDetails { settings, user_shards, item_shards, .. } = &manifest.details;
-        let is_sane = |sizes: &Vec<usize>| sizes.len() == SHARDS && sizes.iter().all(|&size| u32::try_from(size).is_ok());
+        let is_sane =
+            |sizes: &Vec<usize>| sizes.len() == SHARDS && sizes.iter().all(|&size| u32::try_from(size).is_ok());
         if settings.validate().is_err() || !is_sane(user_shards) || !is_sane(item_shards) {
             return Err(damaged(folder, MODEL_MANIFEST));
         }
@@ -108,7 +129,12 @@ fn damaged(folder: &Location, part: &str) -> Error {
 
 impl Model {
     pub fn parts(&self) -> ModelParts<'_> {
-        ModelParts { params: &self.params, ratings: &self.ratings, factors: (&self.users, &self.items), with_seen: true }
+        ModelParts {
+            params: &self.params,
+            ratings: &self.ratings,
+            factors: (&self.users, &self.items),
+            with_seen: true,
+        }
     }
 
     /// Writes a model that one process holds whole.
@@ -128,9 +154,13 @@ impl Model {
             let (parts, rows) = (manifest.inputs(folder, name)?, shards.own(team));
             // No file of factors is so small, so the manifest cannot make us ask for any amount of memory.
             let fits = (shards.rows() * params.rank) as u64 / 1000 <= parts.iter().map(|part| part.size).sum();
-            fits.then(|| read_factors(team, &parts, rows, params.rank)).transpose()?.flatten().ok_or_else(|| damaged(folder, name))
+            fits.then(|| read_factors(team, &parts, rows, params.rank))
+                .transpose()?
+                .flatten()
+                .ok_or_else(|| damaged(folder, name))
         };
-        let ((user_ids, users), (mut item_ids, items)) = (table("users/", &user_shards)?, table("items/", &item_shards)?);
+        let ((user_ids, users), (mut item_ids, items)) =
+            (table("users/", &user_shards)?, table("items/", &item_shards)?);
         if team.count() > 1 {
             item_ids = Ids::from_bytes(&team.gather(item_ids.to_bytes())?.concat());
         }
@@ -138,7 +168,9 @@ impl Model {
         let mut matrix = Csr::default();
         if with_seen {
             read_vectors(&manifest.inputs(folder, "seen/")?, user_shards.own(team), |batch| {
-                for (items, values) in batch.ints("items")?.zip(batch.floats("ratings")?).filter(|(a, b)| a.len() == b.len()) {
+                for (items, values) in
+                    batch.ints("items")?.zip(batch.floats("ratings")?).filter(|(a, b)| a.len() == b.len())
+                {
                     matrix.extend(Row { columns: bytemuck::cast_slice(items), values });
                     matrix.end_row();
                 }
@@ -147,10 +179,17 @@ impl Model {
         } else {
             (0..users.len()).for_each(|_| matrix.end_row());
         }
-        if matrix.rows() != users.len() || matrix.columns().iter().max().is_some_and(|&item| item as usize >= item_ids.len()) {
+        if matrix.rows() != users.len()
+            || matrix.columns().iter().max().is_some_and(|&item| item as usize >= item_ids.len())
+        {
             return Err(damaged(folder, "seen/"));
         }
-        Ok(Model { params, ratings: Ratings { users: user_ids, items: item_ids, matrix, user_shards, item_shards }, users, items })
+        Ok(Model {
+            params,
+            ratings: Ratings { users: user_ids, items: item_ids, matrix, user_shards, item_shards },
+            users,
+            items,
+        })
     }
 
     /// The factors of all workers' items.

@@ -48,7 +48,8 @@ impl Ratings {
     pub fn over(&self, users: &Ids, items: &Ids) -> Csr {
         let columns = places(&self.items, items);
         let row = |row: u32| (row != NONE).then(|| self.matrix.row(row as usize)).unwrap_or_default().iter();
-        let renumbered = |(item, rating): (u32, f32)| Some((columns[item as usize], rating)).filter(|(to, _)| *to != NONE);
+        let renumbered =
+            |(item, rating): (u32, f32)| Some((columns[item as usize], rating)).filter(|(to, _)| *to != NONE);
         Csr::from_rows(places(users, &self.users).into_iter().map(|user| row(user).filter_map(renumbered)))
     }
 

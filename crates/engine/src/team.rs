@@ -81,7 +81,10 @@ impl Team {
         };
         let results: Vec<Result<T>> = std::thread::scope(|scope| {
             let threads: Vec<_> = builders.into_iter().map(|builder| scope.spawn(|| run(builder))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
         });
         match results.iter().find_map(|result| result.as_ref().err().filter(|&error| *error != Error::Interrupted)) {
             Some(cause) => Err(cause.clone()),
@@ -153,9 +156,18 @@ impl<D: ExchangeData + Clone> Route<D> {
         let (mut input, probe) = (InputHandle::new(), ProbeHandle::new());
         worker.dataflow(|scope| {
             let to_addressee = Exchange::new(|(to, _): &(usize, D)| *to as u64);
-            let delivered = scope.input_from(&mut input).unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(to_addressee, "Deliver", |_, _| {
-                move |input, _| input.for_each(|round, data| data.drain(..).for_each(|(_, datum)| deliver(round.least().map_or(0, |round| *round), datum)))
-            });
+            let delivered = scope.input_from(&mut input).unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(
+                to_addressee,
+                "Deliver",
+                |_, _| {
+                    move |input, _| {
+                        input.for_each(|round, data| {
+                            data.drain(..)
+                                .for_each(|(_, datum)| deliver(round.least().map_or(0, |round| *round), datum))
+                        })
+                    }
+                },
+            );
             delivered.probe_with(&probe);
         });
         Route { input, probe }
@@ -210,7 +222,8 @@ impl Mailbox {
         let mut worker = start_worker(builders.remove(0));
         let arrived = Rc::new(RefCell::new(BTreeMap::<u64, Vec<Letter>>::new()));
         let inbox = Rc::clone(&arrived);
-        let route = Route::new(&mut worker, move |round, letter| inbox.borrow_mut().entry(round).or_default().push(letter));
+        let route =
+            Route::new(&mut worker, move |round, letter| inbox.borrow_mut().entry(round).or_default().push(letter));
         Ok(Mailbox { route, arrived, round: 0, worker, _guard })
     }
 
@@ -218,7 +231,9 @@ impl Mailbox {
         let (me, count, round) = (self.worker.index(), outgoing.len(), self.round);
         self.round += 1;
         self.route.send(outgoing.into_iter().enumerate().map(|(to, block)| (to, (me, block.into()))).collect());
-        work_while(&mut self.worker, progress, || self.arrived.borrow().get(&round).is_none_or(|letters| letters.len() < count))?;
+        work_while(&mut self.worker, progress, || {
+            self.arrived.borrow().get(&round).is_none_or(|letters| letters.len() < count)
+        })?;
         let mut letters = self.arrived.borrow_mut().remove(&round).unwrap_or_default();
         letters.sort_by_key(|(from, _)| *from);
         Ok(letters.into_iter().map(|(_, block)| block.into_vec()).collect())

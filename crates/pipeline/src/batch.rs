@@ -53,7 +53,8 @@ pub(crate) fn protect_inputs(log: &Log, out: &Location) -> Result<()> {
 }
 
 fn finish_model(output: Output, outcome: &mut Outcome, checkpoints: &Checkpoints) -> Result<()> {
-    let (details, parts) = outcome.model.take().ok_or_else(|| Error::Failed("the workers confirmed no model".into()))?;
+    let (details, parts) =
+        outcome.model.take().ok_or_else(|| Error::Failed("the workers confirmed no model".into()))?;
     details.finish(output, parts)?;
     checkpoints.remove()
 }
@@ -126,13 +127,25 @@ impl Context {
         let training = TrainingStep { checkpoints: Some(checkpoints.clone()), ..TrainingStep::plain(params) };
 
         let mut report = self.attempts(|attempt| {
-            let (model_output, lists_output) = (Output::folder(&model, MODEL_MANIFEST)?, out.map(TableOutput::begin).transpose()?);
+            let (model_output, lists_output) =
+                (Output::folder(&model, MODEL_MANIFEST)?, out.map(TableOutput::begin).transpose()?);
             let generation = Generation::begin(&shelf).map_err(store_error)?;
-            let step = |kind, top, out| ListStep { request: Request { deny: deny.clone(), ..Request::all(kind, top) }, out, publish: true };
-            let mut lists = vec![step(Kind::Recommend, settings.lists.top, lists_output.as_ref().map(TableOutput::draft))];
+            let step = |kind, top, out| ListStep {
+                request: Request { deny: deny.clone(), ..Request::all(kind, top) },
+                out,
+                publish: true,
+            };
+            let mut lists =
+                vec![step(Kind::Recommend, settings.lists.top, lists_output.as_ref().map(TableOutput::draft))];
             lists.extend((settings.lists.similar > 0).then(|| step(Kind::SimilarItems, settings.lists.similar, None)));
             let model_out = Some(model_output.draft().clone());
-            let job = Job { rating: Some(rating.clone()), training: Some(training.clone()), model_out, lists, ..Job::default() };
+            let job = Job {
+                rating: Some(rating.clone()),
+                training: Some(training.clone()),
+                model_out,
+                lists,
+                ..Job::default()
+            };
 
             let mut outcome = attempt.execute(job, Some(&generation))?;
             self.progress.advance(0)?;
@@ -144,7 +157,8 @@ impl Context {
         })?;
 
         let generation = report.published.as_ref().map_or("", |published| &published.summary.generation);
-        let kept = self.in_dir(&format!("runs/{}-{generation}.json", time::show(time::now() / 1000 * 1000).replace(':', "")));
+        let kept =
+            self.in_dir(&format!("runs/{}-{generation}.json", time::show(time::now() / 1000 * 1000).replace(':', "")));
         report.counts = catalog.counts;
         report.outputs = out.into_iter().chain([&model, &kept]).map(Location::to_string).collect();
         let json = serde_json::json!({ "format": "recoflow-run", "version": 1, "report": report });
@@ -162,7 +176,9 @@ impl Context {
         let Some(source) = &self.settings.items else { return Ok(Vec::new()) };
         let mut items = read_items(source)?;
         report.count("items in the item table", items.len());
-        items.retain(|_, item| !item.available || item.expires.is_some_and(|at| at <= now) || item.published.is_some_and(|at| at > now));
+        items.retain(|_, item| {
+            !item.available || item.expires.is_some_and(|at| at <= now) || item.published.is_some_and(|at| at > now)
+        });
         report.count("items unavailable, expired or unpublished", items.len());
         Ok(items.into_keys().collect())
     }

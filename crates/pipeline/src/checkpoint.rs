@@ -27,10 +27,13 @@ impl Checkpoints {
 
     /// The iteration and the factors of an interrupted run with the same settings, if there was one.
     pub fn resume(&self, team: &Team, params: &Params, ratings: &Ratings) -> Result<Option<(usize, Factors, Factors)>> {
-        let Some(ModelDetails { settings, input, .. }) = ModelDetails::read(&self.folder)?.map(|manifest| manifest.details) else {
+        let Some(ModelDetails { settings, input, .. }) =
+            ModelDetails::read(&self.folder)?.map(|manifest| manifest.details)
+        else {
             return Ok(None);
         };
-        let same_settings = serde_json::json!(Params { iterations: params.iterations, ..settings.clone() }) == serde_json::json!(params);
+        let same_settings = serde_json::json!(Params { iterations: params.iterations, ..settings.clone() })
+            == serde_json::json!(params);
         if !same_settings || settings.iterations > params.iterations {
             return Ok(None);
         } else if input != Some(fingerprint(team, ratings)?) {
@@ -50,7 +53,8 @@ impl Checkpoints {
         let (mut since, mut wait, mut input) = (Instant::now(), self.seconds.unwrap_or(LEAST_SECONDS), None);
         move |model, iteration| {
             // The first worker's clock decides for all.
-            let is_due = team.index() == 0 && since.elapsed().as_secs_f64() >= wait && iteration < model.params.iterations;
+            let is_due =
+                team.index() == 0 && since.elapsed().as_secs_f64() >= wait && iteration < model.params.iterations;
             if team.total(vec![u32::from(is_due)])?[0] == 0 {
                 return Ok(());
             }
@@ -66,7 +70,8 @@ impl Checkpoints {
                 let settings = Params { iterations: iteration, ..model.params.clone() };
                 ModelDetails { settings, input: input.clone(), ..model.details() }.finish(output, parts)?;
             }
-            (since, wait) = (Instant::now(), self.seconds.unwrap_or(LEAST_SECONDS.max(20.0 * began.elapsed().as_secs_f64())));
+            (since, wait) =
+                (Instant::now(), self.seconds.unwrap_or(LEAST_SECONDS.max(20.0 * began.elapsed().as_secs_f64())));
             Ok(())
         }
     }

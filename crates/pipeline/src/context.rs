@@ -35,7 +35,11 @@ impl Context {
             return Err(Error::Usage(format!("`threads` must be from 1 to {MAX_THREADS}")));
         }
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        Ok(Context { settings, progress, pool: pool.map_err(|e| Error::Failed(format!("cannot start {threads} threads: {e}")))? })
+        Ok(Context {
+            settings,
+            progress,
+            pool: pool.map_err(|e| Error::Failed(format!("cannot start {threads} threads: {e}")))?,
+        })
     }
 
     pub(crate) fn threads(&self) -> usize {
@@ -59,7 +63,9 @@ impl Context {
             match work(&attempt) {
                 Err(Error::Unsplittable(file)) if !attempt.whole.contains(&file) => attempt.whole.push(file),
                 Err(Error::Lost { address, reason })
-                    if self.settings.cluster.retry && attempt.workers.len() > 1 && attempt.workers.contains(&address) =>
+                    if self.settings.cluster.retry
+                        && attempt.workers.len() > 1
+                        && attempt.workers.contains(&address) =>
                 {
                     attempt.workers.retain(|worker| *worker != address);
                     let (lost, rest) = (Error::Lost { address, reason }, attempt.workers.join(", "));
@@ -84,8 +90,12 @@ impl Context {
     pub(crate) fn receive(&self, emitted: Emitted, generation: Option<&Generation<'_>>) -> Result<()> {
         let rejects = self.in_dir("rejects.jsonl");
         match emitted {
-            Emitted::Lists(batch) => generation.map_or(Ok(()), |generation| generation.add(&batch).map_err(store_error)),
-            Emitted::Rejects(listing) if listing.is_empty() => Ok(rejects.file()?.map_or(Ok(()), |_| rejects.delete())?),
+            Emitted::Lists(batch) => {
+                generation.map_or(Ok(()), |generation| generation.add(&batch).map_err(store_error))
+            }
+            Emitted::Rejects(listing) if listing.is_empty() => {
+                Ok(rejects.file()?.map_or(Ok(()), |_| rejects.delete())?)
+            }
             Emitted::Rejects(listing) => {
                 self.progress.note(format!("the malformed rows are listed in {rejects}"));
                 Ok(rejects.write(listing.as_bytes())?)
@@ -118,8 +128,11 @@ impl Attempt<'_> {
         job.for_workers(&self.whole);
         let garbled = |e| Error::Failed(format!("a worker's message is garbled: {e}"));
         let (secret, memory) = (&Secret::from_env(), settings.cluster.memory.map(|size| size.0));
-        let output = |bytes: Vec<u8>| receive(Emitted::from_bytes(&bytes).ok_or(Error::Failed("a worker's output is garbled".into()))?);
-        let mut finished = Driver { workers: &self.workers, secret, memory, progress }.run(&serde_json::to_value(job).map_err(garbled)?, &output)?;
+        let output = |bytes: Vec<u8>| {
+            receive(Emitted::from_bytes(&bytes).ok_or(Error::Failed("a worker's output is garbled".into()))?)
+        };
+        let mut finished = Driver { workers: &self.workers, secret, memory, progress }
+            .run(&serde_json::to_value(job).map_err(garbled)?, &output)?;
         // The workers have pooled what they know, so the first speaks for all.
         let mut outcome: Outcome = serde_json::from_value(finished[0].report.take()).map_err(garbled)?;
         outcome.report.workers = finished.into_iter().map(|worker| worker.usage).collect();

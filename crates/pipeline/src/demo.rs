@@ -47,7 +47,8 @@ impl Context {
     /// Of this context's settings it takes only the folder, the threads and the store's URL.
     pub fn demo(&self) -> Result<Demo> {
         let (folder, config) = (self.in_dir("demo"), self.settings.dir().join("demo/recoflow.toml"));
-        let generated = self.generate(&Shop { users: 5_000, items: 1_200, events: 300_000, ..Shop::default() }, &folder.join("shop"))?;
+        let generated = self
+            .generate(&Shop { users: 5_000, items: 1_200, events: 300_000, ..Shop::default() }, &folder.join("shop"))?;
         folder.join("recoflow.toml").write(SETTINGS.as_bytes())?;
         let mut settings = Settings { threads: self.settings.threads, ..Settings::load(Some(&config))? };
         settings.store.url.clone_from(&self.settings.store.url);
@@ -60,7 +61,8 @@ impl Context {
         for (user, row) in ratings.matrix.iter().enumerate().filter(|(_, row)| (15..40).contains(&row.len())).take(3) {
             let mut history: Vec<(u32, f32)> = row.iter().collect();
             history.sort_by(|a, b| b.1.total_cmp(&a.1));
-            let history = history.iter().take(SHOWN).map(|(item, _)| titles.name(ratings.items.get(*item as usize))).collect();
+            let history =
+                history.iter().take(SHOWN).map(|(item, _)| titles.name(ratings.items.get(*item as usize))).collect();
             let mut shown = demo.show(ratings.users.get(user))?;
             shown.items.truncate(SHOWN);
             customers.push(Customer { user: shown.user, profile: shown.profile, history, recommended: shown.items });

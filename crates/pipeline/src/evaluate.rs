@@ -79,16 +79,28 @@ impl Context {
             let holdout = Holdout::new(team, train, &test, options.min_rating, usize::MAX)?;
 
             let scores = holdout.score_model(team, model.params.isa, train, (&model.users, &model.items), top)?;
-            let rmse = is_explicit.then(|| holdout.rmse(team, |user, item| dot(model.users.row(user), model.items.row(item))));
+            let rmse =
+                is_explicit.then(|| holdout.rmse(team, |user, item| dot(model.users.row(user), model.items.row(item))));
             let mut results = vec![Contender { name: "als", scores, rmse: rmse.transpose()? }];
 
             let mut order = train.hottest(team, true)?;
-            let rmse = is_explicit.then(|| item_means(train)).map(|means| holdout.rmse(team, |_, item| means[item])).transpose()?;
-            results.push(Contender { name: "most popular", scores: holdout.score_order(team, train, &order, top)?, rmse });
+            let rmse = is_explicit
+                .then(|| item_means(train))
+                .map(|means| holdout.rmse(team, |_, item| means[item]))
+                .transpose()?;
+            results.push(Contender {
+                name: "most popular",
+                scores: holdout.score_order(team, train, &order, top)?,
+                rmse,
+            });
             if let Some(recent) = recent {
                 let counts = recent_likes(train, &recent);
                 order.sort_by_key(|&item| std::cmp::Reverse(counts[item as usize]));
-                results.push(Contender { name: "trending", scores: holdout.score_order(team, train, &order, top)?, rmse: None });
+                results.push(Contender {
+                    name: "trending",
+                    scores: holdout.score_order(team, train, &order, top)?,
+                    rmse: None,
+                });
             }
             Ok(Evaluation { split: description, top, held_out: holdout.counts, results, report })
         })
@@ -97,20 +109,37 @@ impl Context {
     fn split(&self, team: &Team, paths: &[String], split: &Split, report: &mut Report) -> Result<Sides> {
         let (settings, scratch) = (&self.settings, self.settings.dir());
         // Held-out events count however old, and however few a user or an item has.
-        let plain = RatingSettings { half_life: Default::default(), window: Default::default(), min_user_items: 1, min_item_users: 1, ..settings.rating.clone() };
+        let plain = RatingSettings {
+            half_life: Default::default(),
+            window: Default::default(),
+            min_user_items: 1,
+            min_item_users: 1,
+            ..settings.rating.clone()
+        };
         let test_file = |path: &String| {
-            let step = RatingStep { settings: plain.clone(), as_of: None, ..RatingStep::for_log(settings, std::slice::from_ref(path))? };
+            let step = RatingStep {
+                settings: plain.clone(),
+                as_of: None,
+                ..RatingStep::for_log(settings, std::slice::from_ref(path))?
+            };
             step.quietly(team, scratch)
         };
         if let Split::TestFile { path, model: Some(folder) } = split {
-            return Ok(Sides { description: format!("tested on {path}"), model: load_model(team, folder, true)?, test: test_file(path)?, recent: None });
+            return Ok(Sides {
+                description: format!("tested on {path}"),
+                model: load_model(team, folder, true)?,
+                test: test_file(path)?,
+                recent: None,
+            });
         }
 
         let (params, step) = (settings.model.params()?, RatingStep::for_log(settings, paths)?);
         let events = report.timed("read", |_| step.read(team, scratch, &|emitted| self.receive(emitted, None)))?;
         let (end, has_times) = (step.as_of(&events, report), !events.timeline.is_empty());
         let boundary = match split {
-            Split::Latest(share) if !(*share > 0.0 && *share < 1.0) => return Err(Error::Usage("--holdout must be between 0 and 1".into())),
+            Split::Latest(share) if !(*share > 0.0 && *share < 1.0) => {
+                return Err(Error::Usage("--holdout must be between 0 and 1".into()));
+            }
             Split::Latest(_) | Split::From(_) if !has_times && events.account.read > 0 => {
                 return Err(Error::Usage("the log has no times to split by: use --split last, or --test".into()));
             }
@@ -120,14 +149,24 @@ impl Context {
         };
         let as_of = boundary.map_or(end, |first| AsOf { time: first - 1, until: first - 1, strays: None });
         let (rule, plain_rule, train) = (Rule::new(&step.settings)?, Rule::new(&plain)?, step.cut(as_of)?);
-        let recent = events.quantile(team, 1.0 - TRENDING_SHARE, as_of.until)?.map(|from| (&plain_rule, Cut { from, ..train }));
+        let recent =
+            events.quantile(team, 1.0 - TRENDING_SHARE, as_of.until)?.map(|from| (&plain_rule, Cut { from, ..train }));
         let (description, train, test) = match (split, boundary) {
             (Split::TestFile { path, .. }, _) => (format!("tested on {path}"), train, None),
-            (_, Some(from)) => (format!("held out from {}", time::show(from)), train, Some(Cut { from, as_of: end, pairs: Pairs::All })),
-            _ => ("each user's last item held out".into(), Cut { pairs: Pairs::AllButLast, ..train }, Some(Cut { pairs: Pairs::OnlyLast, ..train })),
+            (_, Some(from)) => (
+                format!("held out from {}", time::show(from)),
+                train,
+                Some(Cut { from, as_of: end, pairs: Pairs::All }),
+            ),
+            _ => (
+                "each user's last item held out".into(),
+                Cut { pairs: Pairs::AllButLast, ..train },
+                Some(Cut { pairs: Pairs::OnlyLast, ..train }),
+            ),
         };
 
-        let cuts: Vec<_> = [Some((&rule, train)), test.map(|cut| (&plain_rule, cut)), recent].into_iter().flatten().collect();
+        let cuts: Vec<_> =
+            [Some((&rule, train)), test.map(|cut| (&plain_rule, cut)), recent].into_iter().flatten().collect();
         let mut rated = report.timed("rate", |_| events.rate(team, &cuts))?;
         let ratings = describe(team, rated.remove(0), has_times.then_some(as_of.time), report)?;
         let test = if let Split::TestFile { path, .. } = split { test_file(path)? } else { rated.remove(0).ratings };

@@ -41,7 +41,8 @@ impl Context {
             report.count("new users", new_users.len());
             report.count("new items", new_items.len());
             report.count("users solved", changed.len());
-            let model = Model { params: old.params, ratings: Ratings::new(team, user_ids, item_ids, matrix)?, users, items };
+            let model =
+                Model { params: old.params, ratings: Ratings::new(team, user_ids, item_ids, matrix)?, users, items };
             report.timed("write model", |_| model.save(team, output))?;
             Ok(report)
         })

@@ -44,7 +44,8 @@ impl Holdout {
     /// An item is relevant if its rating is `least` or more, or by default above zero. About `sample` users are scored.
     pub fn new(team: &Team, train: &Ratings, test: &Ratings, least: Option<f32>, sample: usize) -> Result<Holdout> {
         let is_relevant = |rating: f32| least.map_or(rating > 0.0, |least| rating >= least);
-        let (ratings, stride) = (test.over(&train.users, &train.items), test.user_shards.rows().div_ceil(sample).max(1) as u64);
+        let (ratings, stride) =
+            (test.over(&train.users, &train.items), test.user_shards.rows().div_ceil(sample).max(1) as u64);
         let (mut users, mut relevant, mut counts) = (Vec::new(), Vec::new(), Counts::default());
         for (row, found) in train.users.find_all(&test.users).enumerate() {
             let Some(user) = found else {
@@ -52,7 +53,8 @@ impl Holdout {
                 continue;
             };
             let (all, known, seen) = (test.matrix.row(row), ratings.row(user), train.matrix.row(user).columns);
-            let liked: Vec<u32> = known.iter().filter(|(_, rating)| is_relevant(*rating)).map(|(item, _)| item).collect();
+            let liked: Vec<u32> =
+                known.iter().filter(|(_, rating)| is_relevant(*rating)).map(|(item, _)| item).collect();
             let cold = all.values.iter().filter(|&&rating| is_relevant(rating)).count() - liked.len();
             let new: Vec<u32> = liked.iter().copied().filter(|item| seen.binary_search(item).is_err()).collect();
             counts.cold_item_pairs += (all.len() - known.len()) as u64;
@@ -65,7 +67,13 @@ impl Holdout {
         }
         let own = [test.matrix.entries(), users.len(), ratings.entries()].map(|count| count as u64);
         let total = team.total([own, [counts.cold_users, counts.cold_item_pairs, counts.repeated_pairs]].concat())?;
-        let counts = Counts { pairs: total[0], scored_users: total[1], cold_users: total[3], cold_item_pairs: total[4], repeated_pairs: total[5] };
+        let counts = Counts {
+            pairs: total[0],
+            scored_users: total[1],
+            cold_users: total[3],
+            cold_item_pairs: total[4],
+            repeated_pairs: total[5],
+        };
         if counts.pairs == 0 {
             return Err(Error::Failed("nothing can be scored: no ratings are held out".into()));
         } else if total[2] == 0 {
@@ -74,13 +82,22 @@ impl Holdout {
                 "nothing can be scored: all {pairs} held-out pairs are cold ({cold_users} new users, {cold_item_pairs} pairs with new items)"
             )));
         } else if counts.scored_users == 0 {
-            return Err(Error::Failed("nothing can be scored: no known user likes a held-out item that is new to them".into()));
+            return Err(Error::Failed(
+                "nothing can be scored: no known user likes a held-out item that is new to them".into(),
+            ));
         }
         Ok(Holdout { ratings, users, relevant, counts })
     }
 
     /// Scores the lists that would be served from these factors. The items are those of all workers.
-    pub fn score_model(&self, team: &Team, isa: Isa, train: &Ratings, (users, items): (&Factors, &Factors), k: usize) -> Result<Scores> {
+    pub fn score_model(
+        &self,
+        team: &Team,
+        isa: Isa,
+        train: &Ratings,
+        (users, items): (&Factors, &Factors),
+        k: usize,
+    ) -> Result<Scores> {
         let catalog = Catalog::new(isa, items, train.items.tie_order());
         self.score(team, train, k, |rows| catalog.top(users, rows, |user| train.matrix.row(user).columns, k))
     }
@@ -116,10 +133,19 @@ impl Holdout {
         // Whole numbers, so that the sum does not depend on how it is shared out.
         const ONE: f64 = (1u64 << 32) as f64;
         let of_user = |user: usize| {
-            let squares = self.ratings.row(user).iter().map(|(item, rating)| (predict(user, item as usize) - f64::from(rating)).powi(2));
-            squares.fold([0; 3], |sums: [u128; 3], x| [sums[0] + 1, sums[1] + (x * ONE).min(1e28) as u128, sums[2] + (x * x * ONE).min(1e28) as u128])
+            let squares = self
+                .ratings
+                .row(user)
+                .iter()
+                .map(|(item, rating)| (predict(user, item as usize) - f64::from(rating)).powi(2));
+            squares.fold([0; 3], |sums: [u128; 3], x| {
+                [sums[0] + 1, sums[1] + (x * ONE).min(1e28) as u128, sums[2] + (x * x * ONE).min(1e28) as u128]
+            })
         };
-        let own = (0..self.ratings.rows()).into_par_iter().map(of_user).reduce(|| [0; 3], |a, b| [0, 1, 2].map(|i| a[i] + b[i]));
+        let own = (0..self.ratings.rows())
+            .into_par_iter()
+            .map(of_user)
+            .reduce(|| [0; 3], |a, b| [0, 1, 2].map(|i| a[i] + b[i]));
         let sums = team.total(own.to_vec())?;
         let (count, sum) = (sums[0] as u64, sums[1] as f64 / ONE);
         let Estimate { mean, low, high } = Estimate::new(count, sum, sums[2] as f64 / ONE, sum);

@@ -30,7 +30,8 @@ pub struct Preview {
 
 /// The first events of a log, and the account of its first rows.
 fn sample(source: &Source, rating: &RatingSettings) -> recoflow_data::Result<(Vec<[String; 4]>, Account)> {
-    let (rule, log, progress) = (Rule::new(rating)?, Log::pin(std::slice::from_ref(source), false)?, Progress::default());
+    let (rule, log, progress) =
+        (Rule::new(rating)?, Log::pin(std::slice::from_ref(source), false)?, Progress::default());
     let reader = LogReader::new(&log, &rule.actions, Share::WHOLE)?;
     let (mut events, mut account, mut next_block) = (Vec::new(), Account::default(), reader.thread(&progress));
     while account.read < SAMPLE_ROWS
@@ -38,10 +39,23 @@ fn sample(source: &Source, rating: &RatingSettings) -> recoflow_data::Result<(Ve
     {
         account.used += block.events.len() as u64;
         for event in block.events.iter().take(SHOWN_ROWS - events.len()) {
-            let [user, item] = [event.user, event.item].map(|id| String::from_utf8_lossy(&block.text[id.range()]).into_owned());
-            let (action, is_rating) = (rule.actions.describe(event.action), event.action == recoflow_data::log::Action::RATED);
-            let amount = if is_rating { format!(" {}", event.amount) } else if event.amount != 1.0 { format!(" × {}", event.amount) } else { String::new() };
-            events.push([user, item, action + &amount, if event.time == NO_TIME { String::new() } else { time::show(event.time) }]);
+            let [user, item] =
+                [event.user, event.item].map(|id| String::from_utf8_lossy(&block.text[id.range()]).into_owned());
+            let (action, is_rating) =
+                (rule.actions.describe(event.action), event.action == recoflow_data::log::Action::RATED);
+            let amount = if is_rating {
+                format!(" {}", event.amount)
+            } else if event.amount != 1.0 {
+                format!(" × {}", event.amount)
+            } else {
+                String::new()
+            };
+            events.push([
+                user,
+                item,
+                action + &amount,
+                if event.time == NO_TIME { String::new() } else { time::show(event.time) },
+            ]);
         }
     }
     Ok((events, account))
@@ -54,7 +68,12 @@ impl Context {
         if file.exists() {
             let settings = Settings::load(Some(file))?;
             let (events, rows) = sample(&settings.sources(paths)?[0], &settings.rating)?;
-            return Ok(Preview { to_do: vec![format!("{name} exists and was left as it is; delete it to start again")], file: name, events, rows });
+            return Ok(Preview {
+                to_do: vec![format!("{name} exists and was left as it is; delete it to start again")],
+                file: name,
+                events,
+                rows,
+            });
         }
         let (source, rating) = (Settings::default().sources(paths)?.remove(0), RatingSettings::default());
         let (mut to_do, (mut events, mut rows)) = (Vec::new(), Default::default());
@@ -71,7 +90,10 @@ impl Context {
         }
         // Paths in the file are relative to it.
         let is_here = file.parent().is_none_or(|folder| folder.as_os_str().is_empty());
-        let paths: Vec<String> = paths.iter().map(|path| if is_here { path.clone() } else { Location::from(path.as_str()).absolute().to_string() }).collect();
+        let paths: Vec<String> = paths
+            .iter()
+            .map(|path| if is_here { path.clone() } else { Location::from(path.as_str()).absolute().to_string() })
+            .collect();
         let text = template(&paths, columns.first().filter(|_| columns.len() == 1), &weights, &to_do);
         if !unknown.is_empty() {
             to_do.push(format!("the actions {} are not usual ones, and were given weight 1", unknown.join(", ")));
@@ -87,9 +109,17 @@ fn inline<V: Into<Value> + Clone>(table: &BTreeMap<String, V>) -> Value {
     Value::from(table.clone())
 }
 
-fn template(paths: &[String], columns: Option<&BTreeMap<String, String>>, weights: &BTreeMap<String, f64>, problems: &[String]) -> String {
-    let problems: String = problems.iter().map(|problem| format!("# TO DO: {}\n", recoflow_data::spelling::printable(problem))).collect();
-    let columns = columns.map_or("# columns = { user = 1, item = 2, action = 3, time = 4 }".into(), |found| format!("columns = {}", inline(found)));
+fn template(
+    paths: &[String],
+    columns: Option<&BTreeMap<String, String>>,
+    weights: &BTreeMap<String, f64>,
+    problems: &[String],
+) -> String {
+    let problems: String =
+        problems.iter().map(|problem| format!("# TO DO: {}\n", recoflow_data::spelling::printable(problem))).collect();
+    let columns = columns.map_or("# columns = { user = 1, item = 2, action = 3, time = 4 }".into(), |found| {
+        format!("columns = {}", inline(found))
+    });
     format!(
         r#"# Settings for recoflow. `recoflow init` shows what they do to the log's first rows.
 

@@ -66,7 +66,10 @@ pub(crate) struct Titles(HashMap<String, Item>);
 
 impl Titles {
     pub fn name(&self, id: &str) -> Named {
-        Named { id: id.to_owned(), title: self.0.get(id).map(|item| item.title.clone()).filter(|title| !title.is_empty()) }
+        Named {
+            id: id.to_owned(),
+            title: self.0.get(id).map(|item| item.title.clone()).filter(|title| !title.is_empty()),
+        }
     }
 }
 
@@ -83,9 +86,11 @@ impl Context {
     /// The list that a user is served.
     pub fn show(&self, user: &str) -> Result<Shown> {
         let shelf = self.shelf()?;
-        let empty = || Error::Failed(format!("nothing is published in {} yet: `recoflow run LOG` does that", shelf.describe()));
+        let empty =
+            || Error::Failed(format!("nothing is published in {} yet: `recoflow run LOG` does that", shelf.describe()));
         let (served, titles) = (shelf.list_for(user).map_err(store_error)?.ok_or_else(empty)?, self.titles()?);
-        let profile = self.settings.users.as_ref().map(read_users).transpose()?.and_then(|mut users| users.remove(user));
+        let profile =
+            self.settings.users.as_ref().map(read_users).transpose()?.and_then(|mut users| users.remove(user));
         let items = served.items.iter().map(|id| titles.name(id)).collect();
         Ok(Shown { user: user.to_owned(), profile, generation: served.generation, source: served.source, items })
     }
@@ -95,7 +100,8 @@ impl Context {
         let titles = self.titles()?;
         self.alone(|team| {
             let model = load_model(team, model.unwrap_or(&self.in_dir("model")), true)?;
-            let unknown = |what: &str, id: &str| Error::Failed(format!("the model does not know the {what} {}", quoted(id)));
+            let unknown =
+                |what: &str, id: &str| Error::Failed(format!("the model does not know the {what} {}", quoted(id)));
             let row = model.ratings.users.find(user).ok_or_else(|| unknown("user", user))?;
             let column = model.ratings.items.find(item).ok_or_else(|| unknown("item", item))?;
             let (x, history) = (model.users.row(row), model.ratings.matrix.row(row));
@@ -103,7 +109,11 @@ impl Context {
                 return Err(Error::Failed("the model has no ratings of this user; import it with --ratings".into()));
             }
             let shares = FoldIn::new(&model.params, &model.items)?.contributions(history, x, column as u32)?;
-            let each = |((past, rating), contribution): ((u32, f32), f64)| Contribution { item: titles.name(model.ratings.items.get(past as usize)), rating, contribution };
+            let each = |((past, rating), contribution): ((u32, f32), f64)| Contribution {
+                item: titles.name(model.ratings.items.get(past as usize)),
+                rating,
+                contribution,
+            };
             let mut contributions: Vec<_> = history.iter().zip(shares).map(each).collect();
             contributions.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
             let (score, seen) = (dot(x, model.items.row(column)), history.columns.contains(&(column as u32)));
@@ -136,9 +146,15 @@ impl Context {
             let schema = [("user", Type::Text), ("item", Type::Text), ("score", Type::Float)];
             Ok(write::table(&draft.part(0), draft.format, &schema, batches.len(), |batch, encoder| {
                 let (users, items): (Vec<u32>, Vec<u32>) = batches[batch].iter().copied().unzip();
-                let score = |&(user, item): &(u32, u32)| dot(model.users.row(user as usize), model.items.row(item as usize)) as f32;
+                let score = |&(user, item): &(u32, u32)| {
+                    dot(model.users.row(user as usize), model.items.row(item as usize)) as f32
+                };
                 let scores = Column::Float(batches[batch].iter().map(score).collect());
-                encoder.encode(&[Column::Text(&model.ratings.users, users.into()), Column::Text(&model.ratings.items, items.into()), scores])
+                encoder.encode(&[
+                    Column::Text(&model.ratings.users, users.into()),
+                    Column::Text(&model.ratings.items, items.into()),
+                    scores,
+                ])
             })?)
         })?;
         output.finish(1)?;

@@ -81,7 +81,10 @@ impl Job {
 
     /// The model folders that the job reads, or writes by itself.
     pub fn folders(&mut self) -> impl Iterator<Item = &mut Location> {
-        let training = self.training.iter_mut().flat_map(|step| step.warm_start.iter_mut().chain(step.checkpoints.as_mut().map(|c| &mut c.folder)));
+        let training = self
+            .training
+            .iter_mut()
+            .flat_map(|step| step.warm_start.iter_mut().chain(step.checkpoints.as_mut().map(|c| &mut c.folder)));
         self.model_in.iter_mut().chain(training)
     }
 
@@ -106,9 +109,12 @@ impl Job {
             report.timed("write ratings", |_| ratings.write(team, &out.part(team.index()), out.format))?;
         }
         let trained = match (ratings, &self.training, &self.model_in) {
-            (Some(ratings), Some(step), _) => Some(report.timed("train", |report| step.run(team, ratings, scratch, report))?),
+            (Some(ratings), Some(step), _) => {
+                Some(report.timed("train", |report| step.run(team, ratings, scratch, report))?)
+            }
             (_, _, Some(folder)) => {
-                let with_seen = self.lists.iter().any(|step| matches!(step.request.kind, Kind::Recommend | Kind::Audience));
+                let with_seen =
+                    self.lists.iter().any(|step| matches!(step.request.kind, Kind::Recommend | Kind::Audience));
                 Some(report.timed("read model", |_| load_model(team, folder, with_seen))?)
             }
             _ => None,
@@ -122,7 +128,9 @@ impl Job {
             let items = Model::all_items(team, &trained.items, &trained.ratings.item_shards)?;
             for step in &self.lists {
                 let name = if step.request.kind == Kind::Recommend { "recommend" } else { "list" };
-                report.timed(name, |report| step.run(team, Lister::new(team, trained, &items, &step.request)?, emit, report))?;
+                report.timed(name, |report| {
+                    step.run(team, Lister::new(team, trained, &items, &step.request)?, emit, report)
+                })?;
                 if step.publish && step.request.kind == Kind::Recommend {
                     let (Request { top, allow, deny, .. }, ids) = (&step.request, &trained.ratings.items);
                     let hottest = eligible(ids, trained.ratings.hottest(team, false)?, allow.as_deref(), deny);
@@ -140,16 +148,24 @@ impl ListStep {
         let (found, asked) = (team.total(vec![lister.found])?[0], only.as_ref().map_or(0, Vec::len));
         let [subject, listed] = kind.columns();
         if found == 0 {
-            return Err(Error::Failed(format!("the model knows no {subject} that was asked for; `fold-in` adds new ones")));
+            return Err(Error::Failed(format!(
+                "the model knows no {subject} that was asked for; `fold-in` adds new ones"
+            )));
         } else if found < asked {
-            report.warnings.push(format!("the model does not know {} of the {asked} {subject}s asked for", asked - found));
+            report
+                .warnings
+                .push(format!("the model does not know {} of the {asked} {subject}s asked for", asked - found));
         }
         if allow.is_some() && !lister.has_candidates() {
             return Err(Error::Failed(format!("no allowed {listed} is in the model")));
         }
         let encoder = self.publish.then(|| ListEncoder::new(lister.listed));
         let publish = |lists: &Lists<'_>| {
-            let each = lists.rows.iter().zip(lists.entries.iter()).map(|(&row, list)| (lists.subjects.get(row as usize), list.columns));
+            let each = lists
+                .rows
+                .iter()
+                .zip(lists.entries.iter())
+                .map(|(&row, list)| (lists.subjects.get(row as usize), list.columns));
             let subject = if *kind == Kind::Recommend { Subject::User } else { Subject::Similar };
             encoder.as_ref().map_or(Ok(()), |encoder| emit(Emitted::Lists(encoder.batch(subject, each))))
         };

@@ -21,11 +21,19 @@ pub(crate) fn store_error(error: recoflow_publisher::Error) -> Error {
     }
 }
 
-pub(crate) fn go_live(context: &Context, shelf: &Shelf, generation: Generation<'_>, hot: &[String], report: &mut Report) -> Result<()> {
+pub(crate) fn go_live(
+    context: &Context,
+    shelf: &Shelf,
+    generation: Generation<'_>,
+    hot: &[String],
+    report: &mut Report,
+) -> Result<()> {
     context.progress.begin("publish", 0);
     context.progress.advance(0)?;
     let (summary, cleaned) = report.timed("publish", |_| generation.publish(hot)).map_err(store_error)?;
-    report.warnings.extend(cleaned.err().map(|error| format!("the lists are live, but older ones are not yet removed: {error}")));
+    report
+        .warnings
+        .extend(cleaned.err().map(|error| format!("the lists are live, but older ones are not yet removed: {error}")));
     report.published = Some(Published { store: shelf.describe(), summary });
     Ok(())
 }
@@ -62,15 +70,22 @@ impl Context {
         self.progress.begin("read", recoflow_data::storage::find(path)?.iter().map(|file| file.size).sum());
         for_each_block(&source, &Wanted::new(&source, &[subject, item, RANK, SCORE])?, |_, rows| {
             let by_rank = !rows.columns[2].is_absent();
-            let (owners, listed) = (rows.columns[0].spans().unwrap_or_default(), rows.columns[1].spans().unwrap_or_default());
+            let (owners, listed) =
+                (rows.columns[0].spans().unwrap_or_default(), rows.columns[1].spans().unwrap_or_default());
             for (row, (owner, listed)) in owners.iter().zip(listed).enumerate() {
                 let wrong = |what: &str| recoflow_data::Error::Data(format!("line {}: {what}", rows.line(row)));
-                let order = if by_rank { rows.number(2, row, None) } else { rows.number(3, row, None).map(|score| score.map(|x| -x)) };
-                let order = order.ok().flatten().ok_or_else(|| wrong("it has no `rank` or `score` that is a number"))?;
+                let order = if by_rank {
+                    rows.number(2, row, None)
+                } else {
+                    rows.number(3, row, None).map(|score| score.map(|x| -x))
+                };
+                let order =
+                    order.ok().flatten().ok_or_else(|| wrong("it has no `rank` or `score` that is a number"))?;
                 if [owner, listed].iter().any(|id| !(1..=MAX_ID_BYTES).contains(&id.range().len())) {
                     return Err(wrong("an id is empty, or too long"));
                 }
-                let (owner, listed) = (Spelled::new(&rows.text, owner.range()), Spelled::new(&rows.text, listed.range()));
+                let (owner, listed) =
+                    (Spelled::new(&rows.text, owner.range()), Spelled::new(&rows.text, listed.range()));
                 entries.push((subjects.number(owner), order as f32, items.number(listed)));
             }
             self.progress.advance(rows.bytes)
@@ -85,7 +100,8 @@ impl Context {
         // An item that a list names twice keeps its better place.
         let (mut lists, mut last_in) = (Csr::with_capacity(subjects.len(), entries.len()), vec![u32::MAX; items.len()]);
         for list in entries.chunk_by(|a, b| a.0 == b.0) {
-            let is_new = |(owner, _, item): &&(u32, f32, u32)| std::mem::replace(&mut last_in[*item as usize], *owner) != *owner;
+            let is_new =
+                |(owner, _, item): &&(u32, f32, u32)| std::mem::replace(&mut last_in[*item as usize], *owner) != *owner;
             list.iter().filter(is_new).for_each(|&(_, order, item)| lists.push(item, order));
             lists.end_row();
         }
@@ -96,7 +112,8 @@ impl Context {
         self.progress.begin("write lists", table.subjects.len() as u64);
         let encoder = ListEncoder::new(&table.items);
         table.subjects.hash_order().par_chunks(1024).try_for_each(|rows| {
-            let lists = rows.iter().map(|&row| (table.subjects.get(row as usize), table.lists.row(row as usize).columns));
+            let lists =
+                rows.iter().map(|&row| (table.subjects.get(row as usize), table.lists.row(row as usize).columns));
             self.progress.advance(rows.len() as u64)?;
             generation.add(&encoder.batch(subject, lists)).map_err(store_error)
         })
@@ -108,7 +125,10 @@ impl Table {
     fn most_listed(&self, top: usize) -> Vec<String> {
         let mut merit = vec![0u64; self.items.len()];
         for list in self.lists.iter() {
-            list.columns.iter().zip(1u32..).for_each(|(&item, rank)| merit[item as usize] += u64::from(u32::MAX / rank));
+            list.columns
+                .iter()
+                .zip(1u32..)
+                .for_each(|(&item, rank)| merit[item as usize] += u64::from(u32::MAX / rank));
         }
         let mut items = self.items.tie_order();
         items.sort_by_key(|&item| std::cmp::Reverse(merit[item as usize]));

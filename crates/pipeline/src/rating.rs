@@ -52,13 +52,16 @@ impl RatingStep {
     }
 
     pub fn parse_time(&self, text: &str, flag: &str) -> Result<i64> {
-        let invalid = |_| Error::Usage(format!("{flag} needs a time such as 2024-03-01T00:00:00Z or `now`, not {}", quoted(text)));
+        let invalid = |_| {
+            Error::Usage(format!("{flag} needs a time such as 2024-03-01T00:00:00Z or `now`, not {}", quoted(text)))
+        };
         if text == "now" { Ok(self.now) } else { self.clock()?.parse(text.as_bytes()).map_err(invalid) }
     }
 
     /// Reads the log, and fails if too much of it is malformed.
     pub fn read(&self, team: &Team, scratch: &Path, emit: Emit<'_>) -> Result<Events> {
-        let mut events = Events::read(team, &self.log, &Rule::new(&self.settings)?, scratch, EVENT_MEMORY.min(team.fetch_budget))?;
+        let mut events =
+            Events::read(team, &self.log, &Rule::new(&self.settings)?, scratch, EVENT_MEMORY.min(team.fetch_budget))?;
         let (listing, verdict) = self.log.judge(std::mem::take(&mut events.files));
         if team.index() == 0 && (!self.log.is_ratings || !listing.is_empty()) {
             emit(Emitted::Rejects(listing))?;
@@ -75,11 +78,18 @@ impl RatingStep {
         if self.log.is_ratings {
             return AsOf { until: -NO_TIME, ..exactly(0) };
         }
-        let as_of = self.as_of.map(exactly).or_else(|| events.timeline.newest_plausible(self.now)).unwrap_or(exactly(0));
+        let as_of =
+            self.as_of.map(exactly).or_else(|| events.timeline.newest_plausible(self.now)).unwrap_or(exactly(0));
         if let Some((count, last)) = as_of.strays {
-            let fate = if last > as_of.until { "those in the future are left out" } else { "they count as if they were at that time" };
+            let fate = if last > as_of.until {
+                "those in the future are left out"
+            } else {
+                "they count as if they were at that time"
+            };
             let (count, last, time) = (grouped(count), time::show(last), time::show(as_of.time));
-            report.warnings.push(format!("stray dates: {count} events, up to {last}, lie far beyond the rest, which end at {time}; {fate}"));
+            report.warnings.push(format!(
+                "stray dates: {count} events, up to {last}, lie far beyond the rest, which end at {time}; {fate}"
+            ));
         }
         as_of
     }
@@ -106,7 +116,12 @@ impl RatingStep {
 }
 
 /// Enters the ratings in the report, and fails if there are none.
-pub(crate) fn describe(team: &Team, Rated { ratings, account }: Rated, as_of: Option<i64>, report: &mut Report) -> Result<Ratings> {
+pub(crate) fn describe(
+    team: &Team,
+    Rated { ratings, account }: Rated,
+    as_of: Option<i64>,
+    report: &mut Report,
+) -> Result<Ratings> {
     let count = team.total(vec![ratings.matrix.entries()])?[0];
     if count == 0 {
         return Err(Error::Failed(why_empty(&account)));
@@ -122,17 +137,27 @@ pub(crate) fn describe(team: &Team, Rated { ratings, account }: Rated, as_of: Op
 fn unknown_actions(account: &Account) -> String {
     let mut actions: Vec<_> = account.unknown_actions.iter().collect();
     actions.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-    let named: Vec<String> = actions.iter().take(10).map(|(name, count)| format!("{} ({})", quoted(name), grouped(**count))).collect();
-    format!("{}{}; name them in `weights` under [rating]", named.join(", "), if actions.len() > 10 { " and more" } else { "" })
+    let named: Vec<String> =
+        actions.iter().take(10).map(|(name, count)| format!("{} ({})", quoted(name), grouped(**count))).collect();
+    format!(
+        "{}{}; name them in `weights` under [rating]",
+        named.join(", "),
+        if actions.len() > 10 { " and more" } else { "" }
+    )
 }
 
 fn why_empty(account: &Account) -> String {
     let fates = account.dropped.iter().map(|(rule, count)| (rule.as_str(), *count));
-    let fates = fates.chain([("malformed", account.malformed), ("undone", account.used)]).filter(|(_, count)| *count > 0);
+    let fates =
+        fates.chain([("malformed", account.malformed), ("undone", account.used)]).filter(|(_, count)| *count > 0);
     let fates: Vec<String> = fates.map(|(fate, count)| format!("{fate}: {}", grouped(count))).collect();
     match (account.read, account.unknown_actions.is_empty()) {
         (0, _) => "the input is empty: it has no rows".into(),
         (_, true) => format!("no row gave a rating ({})", fates.join(", ")),
-        (_, false) => format!("no row gave a rating ({}). These actions have no weight: {}", fates.join(", "), unknown_actions(account)),
+        (_, false) => format!(
+            "no row gave a rating ({}). These actions have no weight: {}",
+            fates.join(", "),
+            unknown_actions(account)
+        ),
     }
 }

@@ -114,8 +114,12 @@ impl TryFrom<String> for Size {
         let plain = text.trim().to_lowercase();
         let (number, unit) = plain.split_at(plain.find(char::is_alphabetic).unwrap_or(plain.len()));
         let power = ["k", "m", "g", "t"].iter().position(|&known| known == unit.trim_end_matches(['i', 'b']));
-        let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32 + 1));
-        bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| Size(bytes as usize)).ok_or(format!("`{text}` is not a size such as 512MB or 4GB"))
+        let bytes =
+            number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32 + 1));
+        bytes
+            .filter(|&bytes| bytes >= 1.0)
+            .map(|bytes| Size(bytes as usize))
+            .ok_or(format!("`{text}` is not a size such as 512MB or 4GB"))
     }
 }
 
@@ -158,19 +162,28 @@ impl ModelSettings {
 pub(crate) fn isa() -> Result<Isa> {
     let (all, Ok(name)) = (Isa::available(), std::env::var("RECOFLOW_ISA")) else { return Ok(Isa::default()) };
     let known = all.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", ");
-    all.into_iter().find(|isa| isa.name() == name).ok_or(Error::Usage(format!("RECOFLOW_ISA must be one of {known} on this host")))
+    all.into_iter()
+        .find(|isa| isa.name() == name)
+        .ok_or(Error::Usage(format!("RECOFLOW_ISA must be one of {known} on this host")))
 }
 
 impl Settings {
     /// Reads `file`, or else the default file if there is one. Paths in a file are relative to it.
     pub fn load(file: Option<&Path>) -> Result<Settings> {
-        let Some(file) = file.or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists())) else { return Ok(Settings::default()) };
-        let text = std::fs::read_to_string(file).map_err(|e| Error::Usage(format!("cannot read {}: {e}", file.display())))?;
-        let mut settings = Settings::parse(&text).map_err(|problem| Error::Usage(format!("{}, {problem}", file.display())))?;
+        let Some(file) = file.or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists())) else {
+            return Ok(Settings::default());
+        };
+        let text =
+            std::fs::read_to_string(file).map_err(|e| Error::Usage(format!("cannot read {}: {e}", file.display())))?;
+        let mut settings =
+            Settings::parse(&text).map_err(|problem| Error::Usage(format!("{}, {problem}", file.display())))?;
         let folder = file.parent().unwrap_or(Path::new(""));
-        settings.dir = settings.dir.map(|dir| folder.join(dir));
+        settings.dir = settings.dir.map(|dir| folder.join(dir).components().collect());
         let sources = settings.log.iter_mut().chain(&mut settings.items).chain(&mut settings.users);
-        for path in sources.flat_map(|source| &mut source.paths).filter(|path| matches!(path.as_str().into(), Location::Disk(_))) {
+        for path in sources
+            .flat_map(|source| &mut source.paths)
+            .filter(|path| matches!(path.as_str().into(), Location::Disk(_)))
+        {
             *path = folder.join(&*path).display().to_string();
         }
         Ok(settings)
@@ -179,7 +192,8 @@ impl Settings {
     /// The error gives the line's number but not its text, which may hold a password.
     pub fn parse(text: &str) -> Result<Settings, String> {
         toml::from_str(text).map_err(|error| {
-            let line = 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+            let line =
+                1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
             let (message, mut quoted) = (error.message(), error.message().split('`').skip(1).step_by(2));
             let problem = match quoted.next().filter(|_| message.starts_with("unknown ")) {
                 Some(typed) if message.starts_with("unknown field") => {
@@ -204,8 +218,12 @@ impl Settings {
             ([], []) => Err(Error::Usage(format!("name a log, or set `paths` under [log] in {DEFAULT_FILE}"))),
             (sources, []) => Ok(sources.to_vec()),
             ([], paths) => Ok(vec![Source::at(paths)]),
-            ([source], paths) => Ok(vec![Source { paths: paths.to_vec(), database: None, query: None, ..source.clone() }]),
-            _ => Err(Error::Usage("the settings have several [[log]] sources, so a log on the command line is ambiguous".into())),
+            ([source], paths) => {
+                Ok(vec![Source { paths: paths.to_vec(), database: None, query: None, ..source.clone() }])
+            }
+            _ => Err(Error::Usage(
+                "the settings have several [[log]] sources, so a log on the command line is ambiguous".into(),
+            )),
         }
     }
 }

@@ -33,16 +33,22 @@ impl Context {
         let output = Output::folder(out, MODEL_MANIFEST)?;
         self.alone(|team| {
             let mut report = Report { outputs: vec![out.to_string()], ..Report::default() };
-            let ((user_ids, users), (item_ids, items)) = (read_side(folder, "user", &params)?, read_side(folder, "item", &params)?);
-            let seen = ratings.map(|path| RatingStep::for_ratings(path)?.quietly(team, self.settings.dir())).transpose()?;
-            let matrix = seen.map_or_else(|| Csr::from_rows(user_ids.iter().map(|_| [])), |seen| seen.over(&user_ids, &item_ids));
+            let ((user_ids, users), (item_ids, items)) =
+                (read_side(folder, "user", &params)?, read_side(folder, "item", &params)?);
+            let seen =
+                ratings.map(|path| RatingStep::for_ratings(path)?.quietly(team, self.settings.dir())).transpose()?;
+            let matrix = seen
+                .map_or_else(|| Csr::from_rows(user_ids.iter().map(|_| [])), |seen| seen.over(&user_ids, &item_ids));
             if matrix.entries() == 0 {
-                report.warnings.push("the model has no ratings (see --ratings), so lists will hold items that users have seen".into());
+                report.warnings.push(
+                    "the model has no ratings (see --ratings), so lists will hold items that users have seen".into(),
+                );
             }
             report.count("users", users.len());
             report.count("items", items.len());
             report.count("ratings", matrix.entries());
-            Model { params, ratings: Ratings::new(team, user_ids, item_ids, matrix)?, users, items }.save(team, output)?;
+            Model { params, ratings: Ratings::new(team, user_ids, item_ids, matrix)?, users, items }
+                .save(team, output)?;
             Ok(report)
         })
     }
@@ -76,7 +82,11 @@ impl Context {
 /// One side's ids, in hash order, and factors. An id table that `export` wrote gives the ids back.
 fn read_side(folder: &Location, side: &str, params: &Params) -> Result<(Ids, Factors)> {
     let (mut ids, mut values, table) = (Ids::default(), Vec::new(), folder.join(&format!("{side}Factors")));
-    let parts = |table: &Location| table.files(1).map(|files| Vec::from_iter(files.into_iter().filter(|file| file.location.extension() == "parquet")));
+    let parts = |table: &Location| {
+        table
+            .files(1)
+            .map(|files| Vec::from_iter(files.into_iter().filter(|file| file.location.extension() == "parquet")))
+    };
     read_vectors(&parts(&table)?, 0..usize::MAX, |batch| {
         batch.floats("features")?.filter(|row| row.len() == params.rank).for_each(|row| values.extend_from_slice(row));
         batch.append_ids("id", &mut ids)
@@ -91,7 +101,10 @@ fn read_side(folder: &Location, side: &str, params: &Params) -> Result<(Ids, Fac
     let order = ids.hash_order();
     let repeats = order.windows(2).any(|pair| ids.get(pair[0] as usize) == ids.get(pair[1] as usize));
     if ids.is_empty() || repeats || values.len() != ids.len() * params.rank || !values.iter().all(|x| x.is_finite()) {
-        return Err(Error::Failed(format!("{table} does not hold one row of {} finite numbers for each {side}", params.rank)));
+        return Err(Error::Failed(format!(
+            "{table} does not hold one row of {} finite numbers for each {side}",
+            params.rank
+        )));
     }
     let mut factors = Factors::zeros(ids.len(), params.rank);
     factors.fill(|i, row| row.copy_from_slice(&values[order[i] as usize * params.rank..][..params.rank]));
@@ -100,21 +113,31 @@ fn read_side(folder: &Location, side: &str, params: &Params) -> Result<(Ids, Fac
 
 /// Writes one side's factors and, unless Spark can hold its ids, a table of them. Returns the parts.
 fn write_side(draft: &Draft, side: &str, ids: &Ids, factors: &Factors) -> Result<Vec<String>> {
-    let own: Option<Vec<i32>> = ids.iter().map(|id| id.parse().ok().filter(|number: &i32| number.to_string() == id)).collect();
+    let own: Option<Vec<i32>> =
+        ids.iter().map(|id| id.parse().ok().filter(|number: &i32| number.to_string() == id)).collect();
     let needs_table = own.is_none();
     let numbers = own.unwrap_or_else(|| (0..ids.len() as i32).collect());
     let step = (BATCH / factors.rank()).max(256);
     let write = |table: &str, (name, kind): (&str, Type)| {
         let (table, schema) = (format!("{side}{table}/"), [("id", Type::Int), (name, kind)]);
-        write::table(&draft.part(&table, 0, "parquet"), Format::Parquet, &schema, ids.len().div_ceil(step), |batch, encoder| {
-            let rows = batch * step..ids.len().min((batch + 1) * step);
-            let column = match kind {
-                Type::Text => Column::Text(ids, rows.clone().map(|row| row as u32).collect()),
-                _ => Column::Lists(rows.clone().map(|row| bytemuck::cast_slice(factors.row(row))).collect()),
-            };
-            encoder.encode(&[Column::Int(numbers[rows].to_vec()), column])
-        })?;
+        write::table(
+            &draft.part(&table, 0, "parquet"),
+            Format::Parquet,
+            &schema,
+            ids.len().div_ceil(step),
+            |batch, encoder| {
+                let rows = batch * step..ids.len().min((batch + 1) * step);
+                let column = match kind {
+                    Type::Text => Column::Text(ids, rows.clone().map(|row| row as u32).collect()),
+                    _ => Column::Lists(rows.clone().map(|row| bytemuck::cast_slice(factors.row(row))).collect()),
+                };
+                encoder.encode(&[Column::Int(numbers[rows].to_vec()), column])
+            },
+        )?;
         Ok(draft.name(&table, 0, "parquet"))
     };
-    [write("Factors", ("features", Type::FloatList))].into_iter().chain(needs_table.then(|| write("Ids", (side, Type::Text)))).collect()
+    [write("Factors", ("features", Type::FloatList))]
+        .into_iter()
+        .chain(needs_table.then(|| write("Ids", (side, Type::Text))))
+        .collect()
 }

@@ -49,10 +49,13 @@ impl TrainingStep {
             waves: 0,
         };
         if team.share(&log.instructions)?.iter().any(|theirs| *theirs != log.instructions) {
-            report.warnings.push("the workers use different instruction sets, so the last bits depend on who did what".into());
+            report
+                .warnings
+                .push("the workers use different instruction sets, so the last bits depend on who did what".into());
         }
 
-        let resumed = self.checkpoints.as_ref().map(|saved| saved.resume(team, &params, &ratings)).transpose()?.flatten();
+        let resumed =
+            self.checkpoints.as_ref().map(|saved| saved.resume(team, &params, &ratings)).transpose()?.flatten();
         log.resumed_after = resumed.as_ref().map(|(done, ..)| *done);
         let (done, users, items) = match resumed {
             Some(resumed) => resumed,
@@ -60,7 +63,8 @@ impl TrainingStep {
         };
         team.progress.begin("train", (params.iterations - done) as u64);
         let Ratings { matrix, user_shards, item_shards, .. } = &ratings;
-        let problem = Problem { ratings: matrix, users: user_shards, items: item_shards, fetch_budget: team.fetch_budget };
+        let problem =
+            Problem { ratings: matrix, users: user_shards, items: item_shards, fetch_budget: team.fetch_budget };
         let mut trainer = Trainer::new(team, &params, problem, users, items)?;
         log.waves = trainer.waves();
 
@@ -69,27 +73,38 @@ impl TrainingStep {
         trainer.run(done, |trainer, iteration| {
             let (seconds, (users, items)) = (began.elapsed().as_secs_f64(), trainer.factors());
             let loss = self.loss.then(|| trainer.loss()).transpose()?;
-            let validation = holdout.as_ref().map(|holdout| validate(team, &params, &ratings, holdout, users, items)).transpose()?;
+            let validation =
+                holdout.as_ref().map(|holdout| validate(team, &params, &ratings, holdout, users, items)).transpose()?;
             log.iterations.push(Iteration { iteration, seconds, loss, validation });
             if let Some(loss) = loss.filter(|_| team.index() == 0) {
                 team.progress.note(format!("iteration {iteration}: loss {loss:.8e}"));
             }
-            let merit = validation.map(|score| if params.objective == Objective::SparkExplicit { -score } else { score });
+            let merit =
+                validation.map(|score| if params.objective == Objective::SparkExplicit { -score } else { score });
             if let Some(merit) = merit.filter(|merit| best.as_ref().is_none_or(|(best, ..)| merit > best)) {
                 (best, log.kept) = (Some((merit, users.clone(), items.clone())), iteration);
             }
             if let Some(save) = &mut save {
-                save(ModelParts { params: &params, ratings: &ratings, factors: (users, items), with_seen: false }, iteration)?;
+                save(
+                    ModelParts { params: &params, ratings: &ratings, factors: (users, items), with_seen: false },
+                    iteration,
+                )?;
             }
             team.progress.advance(1)?;
             began = Instant::now();
-            Ok::<_, Error>(if iteration >= log.kept.saturating_add(self.patience) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok::<_, Error>(if iteration >= log.kept.saturating_add(self.patience) {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
         })?;
         let (users, items) = best.map_or(trainer.finish(), |(_, users, items)| (users, items));
 
         let longest = (0..items.len()).map(|item| items.norm(item)).fold(0.0, f64::max);
         if team.gather(vec![longest])?.concat().iter().all(|&longest| longest < 1e-3) {
-            report.warnings.push("the factors shrank to almost nothing, so lists mean little: lower `regularization`".into());
+            report
+                .warnings
+                .push("the factors shrank to almost nothing, so lists mean little: lower `regularization`".into());
         }
         let params = Params { iterations: log.kept, ..params };
         report.training = Some(log);
@@ -97,7 +112,13 @@ impl TrainingStep {
     }
 
     /// Random users and zero items, but for those that an earlier model has.
-    fn start(&self, team: &Team, params: &Params, ratings: &Ratings, log: &mut TrainingReport) -> Result<(Factors, Factors)> {
+    fn start(
+        &self,
+        team: &Team,
+        params: &Params,
+        ratings: &Ratings,
+        log: &mut TrainingReport,
+    ) -> Result<(Factors, Factors)> {
         let own_items = ratings.item_shards.own(team);
         let mut users = start_values(params, ratings.users.len(), |user| ratings.users.hash(user));
         let mut items = Factors::zeros(own_items.len(), params.rank);
@@ -106,9 +127,13 @@ impl TrainingStep {
         let earlier = Model::load(team, folder, false)?;
         if earlier.params.rank != params.rank {
             let (theirs, ours) = (earlier.params.rank, params.rank);
-            return Err(Error::Usage(format!("the model in {folder} has rank {theirs}, so it cannot start one of `rank` {ours}")));
+            return Err(Error::Usage(format!(
+                "the model in {folder} has rank {theirs}, so it cannot start one of `rank` {ours}"
+            )));
         } else if params.solver == Solver::Nonnegative && earlier.params.solver != Solver::Nonnegative {
-            return Err(Error::Usage(format!("the model in {folder} has negative factors, so it cannot start the nonnegative `solver`")));
+            return Err(Error::Usage(format!(
+                "the model in {folder} has negative factors, so it cannot start the nonnegative `solver`"
+            )));
         }
         let mut warm = 0;
         for (user, found) in earlier.ratings.users.find_all(&ratings.users).enumerate() {
@@ -117,7 +142,9 @@ impl TrainingStep {
         }
         // An id has the same owner in every model.
         let first = earlier.ratings.item_shards.own(team).start;
-        for (item, found) in earlier.ratings.items.find_all(&ratings.items).skip(own_items.start).take(own_items.len()).enumerate() {
+        for (item, found) in
+            earlier.ratings.items.find_all(&ratings.items).skip(own_items.start).take(own_items.len()).enumerate()
+        {
             found.into_iter().for_each(|row| items.row_mut(item).copy_from_slice(earlier.items.row(row - first)));
         }
         log.warm_users = Some(team.total(vec![warm])?[0]);
@@ -125,7 +152,14 @@ impl TrainingStep {
     }
 }
 
-fn validate(team: &Team, params: &Params, ratings: &Ratings, holdout: &Holdout, users: &Factors, items: &Factors) -> Result<f64> {
+fn validate(
+    team: &Team,
+    params: &Params,
+    ratings: &Ratings,
+    holdout: &Holdout,
+    users: &Factors,
+    items: &Factors,
+) -> Result<f64> {
     let items = Model::all_items(team, items, &ratings.item_shards)?;
     if params.objective == Objective::SparkExplicit {
         return Ok(holdout.rmse(team, |user, item| recoflow_als::dot(users.row(user), items.row(item)))?.mean);

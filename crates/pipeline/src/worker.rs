@@ -22,9 +22,16 @@ impl Context {
     pub fn worker(&self, address: &str, roots: &[String]) -> Result<Worker> {
         let resolve = |root: &String| match root.contains("://") {
             true => Ok(root.trim_end_matches('/').to_owned()),
-            false => Path::new(root).canonicalize().map(|path| path.display().to_string()).map_err(|e| Error::Usage(format!("--root {root}: {e}"))),
+            false => Path::new(root)
+                .canonicalize()
+                .map(|path| path.display().to_string())
+                .map_err(|e| Error::Usage(format!("--root {root}: {e}"))),
         };
-        let roots = if roots.is_empty() { vec![resolve(&".".into())?] } else { roots.iter().map(resolve).collect::<Result<_>>()? };
+        let roots = if roots.is_empty() {
+            vec![resolve(&".".into())?]
+        } else {
+            roots.iter().map(resolve).collect::<Result<_>>()?
+        };
         let memory = self.settings.cluster.memory.map_or_else(|| host_memory() / 4, |size| size.0);
         let server = WorkerServer::bind(address, Secret::from_env(), self.threads(), memory)?;
         Ok(Worker { server, roots, scratch: self.settings.dir().to_owned() })
@@ -33,7 +40,8 @@ impl Context {
 
 /// The memory of this host, or of this container if that is less.
 fn host_memory() -> usize {
-    let number_in = |file: &str| std::fs::read_to_string(file).ok()?.split_whitespace().find_map(|word| word.parse::<usize>().ok());
+    let number_in =
+        |file: &str| std::fs::read_to_string(file).ok()?.split_whitespace().find_map(|word| word.parse::<usize>().ok());
     let limits = [number_in("/proc/meminfo").map(|kilobytes| kilobytes * 1024), number_in("/sys/fs/cgroup/memory.max")];
     limits.into_iter().flatten().min().unwrap_or(8 << 30)
 }
@@ -53,7 +61,11 @@ impl Worker {
             Location::Disk(path) => real_path(&path).map(|path| path.display().to_string()),
             Location::S3(_) => None,
         };
-        match real.is_some_and(|real| self.roots.iter().any(|root| Path::new(&real).starts_with(root) && real.contains("://") == root.contains("://"))) {
+        match real.is_some_and(|real| {
+            self.roots
+                .iter()
+                .any(|root| Path::new(&real).starts_with(root) && real.contains("://") == root.contains("://"))
+        }) {
             true => Ok(()),
             false => Err(Error::Failed(format!("{place} is outside the roots that it was started with; see --root"))),
         }
@@ -81,7 +93,10 @@ impl Worker {
 /// A path with its links followed, though its end may not exist yet.
 fn real_path(path: &Path) -> Option<PathBuf> {
     let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
-    let rest = path.strip_prefix(existing).ok().filter(|rest| rest.components().all(|part| matches!(part, Component::Normal(_))))?;
+    let rest = path
+        .strip_prefix(existing)
+        .ok()
+        .filter(|rest| rest.components().all(|part| matches!(part, Component::Normal(_))))?;
     Some(existing.canonicalize().ok()?.join(rest))
 }
 
@@ -95,7 +110,8 @@ impl<L: Fn(&str) + Sync> Handler for Service<'_, L> {
         let garbled = |e| Error::Failed(format!("the job is garbled: {e}"));
         let mut job: Job = serde_json::from_value(job).map_err(garbled)?;
         self.worker.check(&mut job)?;
-        serde_json::to_value(job.work(team, &self.worker.scratch, &|emitted| emit(emitted.into_bytes()))?).map_err(garbled)
+        serde_json::to_value(job.work(team, &self.worker.scratch, &|emitted| emit(emitted.into_bytes()))?)
+            .map_err(garbled)
     }
 
     fn log(&self, line: &str) {

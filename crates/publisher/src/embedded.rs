@@ -48,7 +48,12 @@ impl EmbeddedStore {
         match store.get(FORMAT.0)? {
             None => drop(store.compare_and_set(FORMAT.0, None, FORMAT.1)?),
             Some(format) if format == FORMAT.1 => {}
-            Some(format) => return Err(Error::Unreadable(format!("{} has format {format}, which is newer than this release", store.describe()))),
+            Some(format) => {
+                return Err(Error::Unreadable(format!(
+                    "{} has format {format}, which is newer than this release",
+                    store.describe()
+                )));
+            }
         }
         Ok(store)
     }
@@ -69,7 +74,8 @@ fn describe(folder: &Path) -> String {
 
 fn failure(folder: &Path, cause: heed::Error) -> Error {
     // LMDB reports a write that was cut short as EIO.
-    let hint = if matches!(&cause, heed::Error::Io(e) if e.raw_os_error() == Some(5)) { "; is the disk full?" } else { "" };
+    let hint =
+        if matches!(&cause, heed::Error::Io(e) if e.raw_os_error() == Some(5)) { "; is the disk full?" } else { "" };
     Error::Store { store: describe(folder), cause: format!("{cause}{hint}") }
 }
 
@@ -89,7 +95,9 @@ impl Store for EmbeddedStore {
 
     fn count(&self, scope: &str, names: &Ids) -> Result<usize> {
         let table = self.table.lazily_decode_data();
-        self.read(|txn| names.iter().map(|name| Ok(usize::from(table.get(txn, &stored(Key { scope, name }))?.is_some()))).sum())
+        self.read(|txn| {
+            names.iter().map(|name| Ok(usize::from(table.get(txn, &stored(Key { scope, name }))?.is_some()))).sum()
+        })
     }
 
     fn compare_and_set(&self, key: Key<'_>, expected: Option<&str>, value: &str) -> Result<bool> {
@@ -103,7 +111,10 @@ impl Store for EmbeddedStore {
         let mut from = Bound::Included(start.as_bytes().to_vec());
         loop {
             let keys: Vec<Vec<u8>> = self.read(|txn| {
-                let entries = self.table.lazily_decode_data().range(txn, &(from.as_ref().map(Vec::as_slice), Bound::Unbounded))?;
+                let entries = self
+                    .table
+                    .lazily_decode_data()
+                    .range(txn, &(from.as_ref().map(Vec::as_slice), Bound::Unbounded))?;
                 let keys = entries.map(|entry| entry.map(|(key, _)| key.to_vec())).take(DELETE_STEP);
                 keys.take_while(|key| !key.as_ref().is_ok_and(|key| !key.starts_with(start.as_bytes()))).collect()
             })?;

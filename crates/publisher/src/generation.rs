@@ -37,12 +37,14 @@ fn scratch_failure(cause: io::Error) -> Error {
 impl<'a> Generation<'a> {
     /// Takes the next fencing number. There is no lock to wait for: of two publishes, the later one wins.
     pub fn begin(shelf: &'a Shelf) -> Result<Generation<'a>> {
-        let written = || tempfile::tempfile().map(|ids| Mutex::new(Written { pending: Default::default(), ids, count: 0 }));
+        let written =
+            || tempfile::tempfile().map(|ids| Mutex::new(Written { pending: Default::default(), ids, count: 0 }));
         let (users, similar) = (written().map_err(scratch_failure)?, written().map_err(scratch_failure)?);
         loop {
             let last = shelf.store.get(shelf.key("fence"))?;
             // The pointer counts too, in case the fence was lost.
-            let taken = [&last, &shelf.current()?].map(|name| name.as_ref().and_then(|name| number_in(name.as_bytes())));
+            let taken =
+                [&last, &shelf.current()?].map(|name| name.as_ref().and_then(|name| number_in(name.as_bytes())));
             let number = taken[0].max(taken[1]).unwrap_or(0).saturating_add(1);
             if shelf.store.compare_and_set(shelf.key("fence"), last.as_deref(), &format!("g{number}"))? {
                 return Ok(Generation { shelf, number, users, similar, may_be_live: false });
@@ -82,7 +84,9 @@ impl<'a> Generation<'a> {
         let (mut reader, mut found) = (BufReader::new(&written.ids), 0);
         while !reader.fill_buf().map_err(scratch_failure)?.is_empty() {
             let mut some = Vec::new();
-            (0..20_000).try_for_each(|_| reader.read_until(Ids::SEPARATOR, &mut some).map(drop)).map_err(scratch_failure)?;
+            (0..20_000)
+                .try_for_each(|_| reader.read_until(Ids::SEPARATOR, &mut some).map(drop))
+                .map_err(scratch_failure)?;
             found += self.shelf.store.count(&scope, &Ids::from_bytes(&some))?;
         }
         if found < written.count {

@@ -26,7 +26,8 @@ pub struct RedisStore {
 impl RedisStore {
     /// Connects at once, so that a job fails before its work and not after.
     pub fn open(url: &str) -> Result<RedisStore> {
-        let invalid = |e: RedisError| Error::Settings(format!("the store's URL should be like redis://host:6379/0 ({e})"));
+        let invalid =
+            |e: RedisError| Error::Settings(format!("the store's URL should be like redis://host:6379/0 ({e})"));
         let store = RedisStore { client: Client::open(url).map_err(invalid)?, idle: Mutex::default() };
         store.call::<()>(redis::pipe().cmd("PING"))?;
         Ok(store)
@@ -41,7 +42,8 @@ impl RedisStore {
 
     /// Runs commands that do no harm if they run twice.
     fn call<T: FromRedisValue>(&self, commands: &redis::Pipeline) -> Result<T> {
-        let run = |mut connection: Connection| commands.query(&mut connection).inspect(|_| lock(&self.idle).push(connection));
+        let run =
+            |mut connection: Connection| commands.query(&mut connection).inspect(|_| lock(&self.idle).push(connection));
         let idle = lock(&self.idle).pop();
         match idle.map(run) {
             // The server may have closed the connection while a model trained.
@@ -102,7 +104,10 @@ impl Store for RedisStore {
         // Never sent twice, since the second try would misreport a first that was applied.
         let idle = lock(&self.idle).pop();
         let mut connection = idle.map_or_else(|| self.connect(), Ok).map_err(|cause| self.failure(cause))?;
-        command.query(&mut connection).inspect(|_| lock(&self.idle).push(connection)).map_err(|cause| self.failure(cause))
+        command
+            .query(&mut connection)
+            .inspect(|_| lock(&self.idle).push(connection))
+            .map_err(|cause| self.failure(cause))
     }
 
     fn delete_where(&self, start: &str, doomed: &dyn Fn(&[u8]) -> bool) -> Result<()> {

@@ -48,7 +48,9 @@ impl Shelf {
     pub fn open(url: &str, folder: &Path, prefix: &str) -> Result<Shelf> {
         match url.split_once("://") {
             None if url == "embedded" => Shelf::new(Box::new(EmbeddedStore::open(folder)?), prefix),
-            Some(("redis" | "valkey" | "redis+unix" | "unix", _)) => Shelf::new(Box::new(RedisStore::open(url)?), prefix),
+            Some(("redis" | "valkey" | "redis+unix" | "unix", _)) => {
+                Shelf::new(Box::new(RedisStore::open(url)?), prefix)
+            }
             _ => Err(Error::Settings("the store must be `embedded` or a URL such as redis://127.0.0.1:6379".into())),
         }
     }
@@ -76,7 +78,11 @@ impl Shelf {
 
     /// The scope of a generation's own keys, or of its lists for a kind of subject.
     pub(crate) fn scope_of(&self, generation: &str, subject: Option<Subject>) -> String {
-        format!("{}{generation}:{}", self.scope, subject.map(|subject| format!("{}:", subject.word())).unwrap_or_default())
+        format!(
+            "{}{generation}:{}",
+            self.scope,
+            subject.map(|subject| format!("{}:", subject.word())).unwrap_or_default()
+        )
     }
 
     /// The name of the live generation.
@@ -84,10 +90,18 @@ impl Shelf {
         self.store.get(self.key("current"))
     }
 
-    fn json<T: serde::de::DeserializeOwned>(&self, generation: &str, subject: Option<Subject>, name: &str) -> Result<Option<T>> {
+    fn json<T: serde::de::DeserializeOwned>(
+        &self,
+        generation: &str,
+        subject: Option<Subject>,
+        name: &str,
+    ) -> Result<Option<T>> {
         let scope = self.scope_of(generation, subject);
         let unreadable = |e| Error::Unreadable(format!("{scope}{name} was not written by this release: {e}"));
-        self.store.get(Key { scope: &scope, name })?.map(|json| serde_json::from_str(&json).map_err(unreadable)).transpose()
+        self.store
+            .get(Key { scope: &scope, name })?
+            .map(|json| serde_json::from_str(&json).map_err(unreadable))
+            .transpose()
     }
 
     /// Reads from the live generation, and again if publishes removed that meanwhile.
@@ -97,7 +111,9 @@ impl Shelf {
             let found = read(&generation)?;
             current = self.current()?;
             if current.as_ref() == Some(&generation) {
-                let gone = || Error::Unreadable(format!("the live generation {generation} is missing from {}", self.describe()));
+                let gone = || {
+                    Error::Unreadable(format!("the live generation {generation} is missing from {}", self.describe()))
+                };
                 return found.ok_or_else(gone).map(Some);
             }
         }

@@ -90,7 +90,8 @@ impl Scoreboard {
     }
 
     pub fn estimates(&self) -> Metrics<Estimate> {
-        let estimate = |[sum, squares]: [u64; 2]| Estimate::new(self.users, sum as f64 / ONE, squares as f64 / ONE, 1.0);
+        let estimate =
+            |[sum, squares]: [u64; 2]| Estimate::new(self.users, sum as f64 / ONE, squares as f64 / ONE, 1.0);
         let [precision, recall, hit_rate, map, mrr, ndcg] = self.sums.map(estimate);
         Metrics { precision, recall, hit_rate, map, mrr, ndcg }
     }

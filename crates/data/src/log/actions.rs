@@ -76,8 +76,14 @@ pub(super) fn usual_weights() -> BTreeMap<String, f64> {
 
 /// All the names of the usual action that has this one.
 fn synonyms(name: &str) -> impl Iterator<Item = &'static str> {
-    let all = USUAL.iter().map(|(name, _, others)| (*name, *others)).chain(USUAL_UNDO.iter().map(|(name, _, others)| (*name, *others)));
-    all.map(|(first, others)| [first].into_iter().chain(others.split(' '))).find(|names| names.clone().any(|known| known == name)).into_iter().flatten()
+    let all = USUAL
+        .iter()
+        .map(|(name, _, others)| (*name, *others))
+        .chain(USUAL_UNDO.iter().map(|(name, _, others)| (*name, *others)));
+    all.map(|(first, others)| [first].into_iter().chain(others.split(' ')))
+        .find(|names| names.clone().any(|known| known == name))
+        .into_iter()
+        .flatten()
 }
 
 impl Actions {

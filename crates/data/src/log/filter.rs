@@ -26,7 +26,8 @@ pub(crate) struct Filter {
 impl Filter {
     /// The filters of a source, whose columns are added to `wanted`.
     pub fn all(source: &Source, wanted: &mut Wanted) -> Result<Vec<Filter>> {
-        let conditions = source.keep.iter().map(|keep| (true, keep)).chain(source.drop.iter().map(|drop| (false, drop)));
+        let conditions =
+            source.keep.iter().map(|keep| (true, keep)).chain(source.drop.iter().map(|drop| (false, drop)));
         conditions.map(|(keeps, condition)| Filter::new(condition, keeps, source.decimal, wanted)).collect()
     }
 
@@ -55,13 +56,15 @@ impl Filter {
 
     pub fn passes(&self, rows: &Rows, row: usize) -> bool {
         let cell = rows.str(self.column, row).trim();
-        let is_listed = || self.values.contains(cell.as_bytes()) || self.values.contains(cell.to_lowercase().as_bytes());
+        let is_listed =
+            || self.values.contains(cell.as_bytes()) || self.values.contains(cell.to_lowercase().as_bytes());
         let in_networks = || {
             // A forwarded-for list starts with the client.
             let address = cell.split(',').next().and_then(|first| first.trim().parse::<IpAddr>().ok());
             address.is_some_and(|address| self.networks.iter().any(|network| network.contains(&address.to_canonical())))
         };
-        let in_range = |(min, max)| matches!(parse_number(cell.as_bytes(), self.decimal), Ok(Some(x)) if min <= x && x <= max);
+        let in_range =
+            |(min, max)| matches!(parse_number(cell.as_bytes(), self.decimal), Ok(Some(x)) if min <= x && x <= max);
         let meets = (!self.values.is_empty() && is_listed())
             || self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(cell.as_bytes()))
             || (!self.networks.is_empty() && in_networks())

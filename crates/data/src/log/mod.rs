@@ -2,6 +2,7 @@
 
 mod account;
 mod actions;
+mod arithmetic;
 mod filter;
 mod parser;
 mod reader;
@@ -14,5 +15,5 @@ pub use actions::{Action, Actions};
 pub(crate) use filter::Filter;
 pub use parser::{Event, Events, NO_TIME};
 pub use reader::{Log, LogReader, PinnedSource};
-pub use rule::{Damping, RatingSettings, Rule};
+pub use rule::{Damping, Rater, RatingSettings, Rule, Sum};
 pub use tally::Tally;

@@ -11,7 +11,7 @@ use super::{Account, Action, Actions};
 use crate::read::{Cells, NoNumber, Origin, Reject, Role, Rows, Selection, Share, Source, Span, Table, Wanted};
 use crate::spelling::{plain, quoted};
 use crate::time::{Clock, NoTime, day_or_month_first};
-use crate::{Error, Interner, MAX_ID_BYTES, Result, Spelled};
+use crate::{Error, MAX_ID_BYTES, Result};
 
 /// The time of an event from a log without times. It counts as happening at the as-of time.
 pub const NO_TIME: i64 = -(1 << 54);
@@ -67,10 +67,10 @@ pub(super) struct Parser {
 }
 
 /// The action names of one block, each looked up once.
-#[derive(Default)]
 struct Names {
-    numbers: Interner,
-    meanings: Vec<(Span, Option<Action>)>,
+    /// The names that were met last, by their length and their ends, each with its number and meaning.
+    recent: [((usize, [u64; 2]), u32, Option<Action>); 64],
+    numbers: HashMap<Vec<u8>, (u32, Option<Action>)>,
 }
 
 impl Parser {
@@ -101,14 +101,26 @@ impl Parser {
         if !self.missing.is_empty() {
             self.blank_missing(&mut rows);
         }
-        let (mut events, mut ids, mut names) = (Vec::with_capacity(rows.len()), Vec::new(), Names::default());
+        let (mut events, mut ids, mut names) = (
+            Vec::with_capacity(rows.len()),
+            Vec::new(),
+            Names { recent: [Default::default(); 64], numbers: HashMap::new() },
+        );
         let (mut dropped, mut unknown) = (vec![0; RULES.len() + self.filters.len()], HashMap::<u32, u64>::new());
-        let (users, items) = (rows.columns[USER].spans().unwrap_or_default(), rows.columns[ITEM].spans().unwrap_or_default());
+        let (users, items) =
+            (rows.columns[USER].spans().unwrap_or_default(), rows.columns[ITEM].spans().unwrap_or_default());
         let header = [USER, ITEM].map(|role| selection.names[role].as_deref().unwrap_or_default().as_bytes());
         for (row, (&user, &item)) in users.iter().zip(items).enumerate() {
             let is_header = || rows.text[user.range()] == *header[0] && rows.text[item.range()] == *header[1];
             let event = match (user.range().len(), item.range().len()) {
-                (a, b) if (a == header[0].len()) & (b == header[1].len()) && is_header() => Err(REPEATED_HEADER),
+                (a, b)
+                    if (a == header[0].len())
+                        & (b == header[1].len())
+                        & (rows.text.get(user.start as usize) == header[0].first())
+                        && is_header() =>
+                {
+                    Err(REPEATED_HEADER)
+                }
                 _ => self.event(&rows, row, [user, item], selection, &mut names),
             };
             match event {
@@ -122,15 +134,17 @@ impl Parser {
                 Err(Loss::Dropped(rule)) => dropped[rule] += 1,
                 Err(Loss::UnknownAction(name)) => *unknown.entry(name).or_default() += 1,
                 Err(Loss::Malformed(reason)) => rejects.push(Reject { line: rows.line(row), reason }),
-                Err(Loss::Ambiguous(problem)) => return Err(Error::Settings(format!("line {}: {problem}", rows.line(row)))),
+                Err(Loss::Ambiguous(problem)) => {
+                    return Err(Error::Settings(format!("line {}: {problem}", rows.line(row))));
+                }
             }
         }
 
         let rules = RULES.into_iter().chain(self.filters.iter().map(|filter| filter.name.as_str()));
         rules.zip(dropped).for_each(|(rule, count)| account.drop_rows(rule, count));
         account.drop_rows("unknown action", unknown.values().sum());
-        for (number, (span, action)) in (0..).zip(names.meanings) {
-            let name: String = String::from_utf8_lossy(&rows.text[span.range()]).trim().chars().take(60).collect();
+        for (name, (number, action)) in names.numbers {
+            let name: String = String::from_utf8_lossy(&name).trim().chars().take(60).collect();
             match action {
                 Some(action) => _ = account.actions.entry(name).or_insert_with(|| self.actions.describe(action)),
                 None => account.unknown_action(&name, unknown.get(&number).copied().unwrap_or(0)),
@@ -143,14 +157,22 @@ impl Parser {
     fn blank_missing(&self, rows: &mut Rows) {
         for cells in &mut rows.columns[..=RATING] {
             if let Cells::Text(spans) = cells {
-                let is_missing = |span: &&mut Span| self.missing.iter().any(|missing| *missing == rows.text[span.range()]);
+                let is_missing =
+                    |span: &&mut Span| self.missing.iter().any(|missing| *missing == rows.text[span.range()]);
                 spans.iter_mut().filter(is_missing).for_each(|span| *span = Span::default());
             }
         }
     }
 
     #[inline(always)]
-    fn event(&self, rows: &Rows, row: usize, [user, item]: [Span; 2], selection: &Selection, names: &mut Names) -> Result<Event, Loss> {
+    fn event(
+        &self,
+        rows: &Rows,
+        row: usize,
+        [user, item]: [Span; 2],
+        selection: &Selection,
+        names: &mut Names,
+    ) -> Result<Event, Loss> {
         if let Some(filter) = self.filters.iter().position(|filter| !filter.passes(rows, row)) {
             return Err(Loss::Dropped(RULES.len() + filter));
         } else if user.is_empty() {
@@ -178,16 +200,31 @@ impl Parser {
 
     #[inline(always)]
     fn action(&self, rows: &Rows, span: Span, names: &mut Names) -> Result<Action, Loss> {
-        let number = names.numbers.number(Spelled::new(&rows.text, span.start as usize..span.range().end.min(span.start as usize + 200)));
-        if number as usize == names.meanings.len() {
-            let name = String::from_utf8_lossy(&rows.text[span.range()]);
-            names.meanings.push((span, self.renamed.get(&plain(&name)).copied().or_else(|| self.actions.find(&name))));
+        let length = span.range().len();
+        // The first and last eight bytes, with those beyond a shorter name shifted out.
+        let word =
+            |at: usize| rows.text[span.start as usize + at..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
+        let (start, spare) = (word(0), 64 - 8 * length.min(8));
+        let key = (length, [start.unwrap_or(0) << spare, word(length.saturating_sub(8)).unwrap_or(0) << spare]);
+        let slot = &mut names.recent[(key.1[1].wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize];
+        if slot.0 != key {
+            let (name, next) = (&rows.text[span.range()], names.numbers.len() as u32);
+            let (number, action) = names.numbers.get(name).copied().unwrap_or_else(|| {
+                let text = String::from_utf8_lossy(name);
+                let action = self.renamed.get(&plain(&text)).copied().or_else(|| self.actions.find(&text));
+                *names.numbers.entry(name.to_vec()).or_insert((next, action))
+            });
+            // A name that its key does not hold whole is never found here again.
+            *slot = (if start.is_some() && length <= 16 { key } else { Default::default() }, number, action);
         }
-        names.meanings[number as usize].1.ok_or(Loss::UnknownAction(number))
+        slot.2.ok_or(Loss::UnknownAction(slot.1))
     }
 
     #[inline(always)]
     fn number(&self, rows: &Rows, column: usize, row: usize) -> Result<Option<f64>, Loss> {
+        if rows.columns[column].is_absent() {
+            return Ok(None);
+        }
         rows.number(column, row, self.source.decimal).map_err(|problem| match problem {
             NoNumber::Unreadable => Loss::Malformed(problem.explain(rows.bytes(column, row))),
             NoNumber::Ambiguous => Loss::Ambiguous(problem.explain(rows.bytes(column, row))),
@@ -221,12 +258,14 @@ impl Parser {
     #[cold]
     fn doubtful_time(&self, rows: &Rows, row: usize, problem: NoTime) -> Result<i64, Loss> {
         let text = rows.bytes(TIME, row);
-        let settled = if problem == NoTime::NeedsOrder { self.settled.get_or_init(|| self.settle_order()) } else { &None };
+        let settled =
+            if problem == NoTime::NeedsOrder { self.settled.get_or_init(|| self.settle_order()) } else { &None };
         match settled.as_ref().map_or(Err(problem), |clock| clock.parse(text)) {
             Ok(time) => Ok(time),
-            Err(NoTime::Unreadable) if settled.is_some() => {
-                Err(Loss::Malformed(format!("{} has its day and month the other way round from earlier rows", quoted(text))))
-            }
+            Err(NoTime::Unreadable) if settled.is_some() => Err(Loss::Malformed(format!(
+                "{} has its day and month the other way round from earlier rows",
+                quoted(text)
+            ))),
             Err(problem @ NoTime::Unreadable) => Err(Loss::Malformed(problem.explain(text))),
             Err(problem) => Err(Loss::Ambiguous(problem.explain(text))),
         }

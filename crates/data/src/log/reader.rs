@@ -52,11 +52,15 @@ impl Log {
                 for reject in &share.rejects {
                     let line = before + reject.line;
                     first.get_or_insert_with(|| format!(". Line {line}: {}", reject.reason));
-                    listing += &format!("{}\n", serde_json::json!({ "file": share.name, "line": line, "reason": reject.reason }));
+                    listing += &format!(
+                        "{}\n",
+                        serde_json::json!({ "file": share.name, "line": line, "reason": reject.reason })
+                    );
                 }
                 before += share.lines;
             }
-            let (rows, malformed) = file.iter().fold((0, 0), |(rows, bad), share| (rows + share.rows, bad + share.malformed));
+            let (rows, malformed) =
+                file.iter().fold((0, 0), |(rows, bad), share| (rows + share.rows, bad + share.malformed));
             let allowed = self.sources[file[0].source].source.max_malformed.unwrap_or(DEFAULT_MAX_MALFORMED);
             if malformed as f64 > allowed * rows as f64 && verdict.is_ok() {
                 let (name, first, share) = (&file[0].name, first.unwrap_or_default(), allowed * 100.0);
@@ -94,17 +98,23 @@ impl LogReader {
             if source.max_malformed.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
                 return Err(Error::Settings("`max_malformed` must be a share from 0 to 1".into()));
             }
-            let mut parser = Parser::new(source, origins, if log.is_ratings { &roles::RATINGS } else { &roles::LOG }, actions)?;
+            let mut parser =
+                Parser::new(source, origins, if log.is_ratings { &roles::RATINGS } else { &roles::LOG }, actions)?;
             parser.wanted.layout = if log.is_ratings { &["user", "item", "rating", "time"] } else { &[] };
             parsers.push(parser);
         }
         let (mut pieces, mut bytes) = (VecDeque::new(), 0);
-        let files = log.sources.iter().enumerate().flat_map(|(source, pinned)| (0..pinned.origins.len()).map(move |i| (source, i)));
+        let files = log
+            .sources
+            .iter()
+            .enumerate()
+            .flat_map(|(source, pinned)| (0..pinned.origins.len()).map(move |i| (source, i)));
         for (turn, (source, origin)) in files.enumerate() {
             let file = &log.sources[source].origins[origin];
             let splits = file.size() >= WORTH_SPLITTING && !log.whole.contains(&file.name(&log.sources[source].source));
             // The first piece moves round, since it is the whole of a file that is compressed.
-            let share = Share { index: (worker.index + turn) % worker.count, count: if splits { worker.count } else { 1 } };
+            let share =
+                Share { index: (worker.index + turn) % worker.count, count: if splits { worker.count } else { 1 } };
             if share.index < share.count {
                 pieces.push_back(Piece { source, origin, share });
                 bytes += file.size() / share.count as u64;
@@ -122,7 +132,9 @@ impl LogReader {
     pub fn thread<'a>(&'a self, progress: &'a Progress) -> impl FnMut(&mut Account) -> Result<Option<Events>> + 'a {
         let mut current: Option<Open> = None;
         move |account| loop {
-            let Some(open) = current.take().map_or_else(|| self.take_file(account), |open| Ok(Some(open)))? else { return Ok(None) };
+            let Some(open) = current.take().map_or_else(|| self.take_file(account), |open| Ok(Some(open)))? else {
+                return Ok(None);
+            };
             let (piece, table) = &*open;
             let (Some(rows), Some(selection)) = (table.next()?, table.selection()) else {
                 lock(&self.queue).1.retain(|other| !Arc::ptr_eq(other, &open));
@@ -130,13 +142,15 @@ impl LogReader {
             };
             progress.advance(rows.bytes)?;
             let (read, lines) = ((rows.len() + rows.rejects.len()) as u64, rows.end_line.saturating_sub(1));
-            let (events, rejects) = self.parsers[piece.source].parse(rows, selection, account).map_err(|e| e.within(table.name()))?;
+            let (events, rejects) =
+                self.parsers[piece.source].parse(rows, selection, account).map_err(|e| e.within(table.name()))?;
 
             let (files, listed) = &mut *lock(&self.files);
             let (source, share) = (piece.source, piece.share.index);
             let new = || FileAccount { source, name: table.name().to_owned(), share, ..FileAccount::default() };
             let file = files.entry((source, piece.origin)).or_insert_with(new);
-            (file.rows, file.lines, file.malformed) = (file.rows + read, file.lines.max(lines), file.malformed + rejects.len() as u64);
+            (file.rows, file.lines, file.malformed) =
+                (file.rows + read, file.lines.max(lines), file.malformed + rejects.len() as u64);
             let room = MAX_REJECTS.saturating_sub(*listed).min(rejects.len());
             file.rejects.extend(rejects.into_iter().take(room));
             *listed += room;

@@ -27,7 +27,11 @@ pub const ITEM: Role = Role::new(
 pub const ACTION: Role = Role::new(
     "action",
     Kind::Text,
-    &["action actiontype eventtype eventname behavior behaviour behaviortype behaviourtype 行为 行为类型", "event interaction activity", "type"],
+    &[
+        "action actiontype eventtype eventname behavior behaviour behaviortype behaviourtype 行为 行为类型",
+        "event interaction activity",
+        "type",
+    ],
 );
 
 pub const TIME: Role = Role::new(

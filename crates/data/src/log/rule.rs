@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::actions::usual_weights;
-use super::tally::{ERA, MANTISSA_BITS, UNIT, Worth};
-use super::{Actions, Tally};
+use super::tally::{ERA, Entry, UNIT, Worth};
+use super::{Action, Actions, Tally, arithmetic};
 use crate::time::{DAY, Period};
 use crate::{Error, Result};
 
@@ -98,39 +98,93 @@ impl Rule {
         Ok(Rule { settings: settings.clone(), actions, caps })
     }
 
-    /// The function from a tally to its rating at `as_of`, which no event in it may follow.
-    /// A pair whose events were all undone has no rating.
-    pub fn at(&self, as_of: i64) -> impl Fn(&Tally) -> Option<f32> {
+    pub fn at(&self, as_of: i64) -> Rater<'_> {
         let now = Worth::at(as_of, self.settings.half_life);
-        let per_unit = 1.0 / (now.mantissa as f64 * UNIT as f64);
-        move |tally| {
-            if let Some((_, rating)) = tally.rated {
-                return Some(rating);
-            }
-            let (mut total, mut exists) = (0.0, false);
-            for eras in tally.entries.chunk_by(|a, b| a.action == b.action) {
-                let (mut events, mut units, mut undone, mut decayed) = (0u64, 0u64, 0u64, 0.0);
-                for entry in eras {
-                    events += entry.events;
-                    (units, undone) = (units.saturating_add(entry.units), undone.saturating_add(entry.undone));
-                    // The floor keeps the sign of events that are very many half-lives old.
-                    let exponent = (entry.era * ERA - now.half_lives).clamp(-800, MANTISSA_BITS.into());
-                    let sum = (entry.sum >> 64) as u64 as f64 * 2f64.powi(64) + entry.sum as u64 as f64;
-                    decayed += sum * f64::from_bits(((exponent + 1023) as u64) << 52);
-                }
-                if units <= undone {
-                    continue;
-                }
-                let action = usize::from(eras[0].action);
-                let count = if self.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as f64 };
-                let mut kept = if undone == 0 { 1.0 } else { (units - undone) as f64 / units as f64 };
-                if kept * count > self.caps[action] {
-                    kept = self.caps[action] / count;
-                }
-                (total, exists) = (total + self.actions.weights[action] * decayed * per_unit * kept, true);
-            }
-            let size = if self.settings.damping == Damping::Log { libm::log1p(total.abs()) } else { total.abs() };
-            exists.then(|| if total == 0.0 { 0.0 } else { size.clamp(SMALLEST, 1e30).copysign(total) as f32 })
+        Rater { rule: self, as_of, half_lives: now.half_lives, per_unit: 1.0 / (now.mantissa as f64 * UNIT as f64) }
+    }
+}
+
+/// A rating before damping. Damping many in a loop of its own is much faster than each after its sum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sum {
+    value: f64,
+    /// An explicit rating, which stands as it is.
+    is_given: bool,
+}
+
+impl Sum {
+    #[inline(always)]
+    fn given(rating: f32) -> Sum {
+        Sum { value: rating.into(), is_given: true }
+    }
+
+    #[inline(always)]
+    fn weighed(value: f64) -> Sum {
+        Sum { value, is_given: false }
+    }
+
+    pub fn is_liked(self) -> bool {
+        self.value > 0.0
+    }
+}
+
+/// The rule at an as-of time.
+pub struct Rater<'a> {
+    rule: &'a Rule,
+    as_of: i64,
+    half_lives: i64,
+    per_unit: f64,
+}
+
+impl Rater<'_> {
+    /// What a tally with no event after the as-of time adds up to. A pair whose events were all undone has no sum.
+    #[inline(always)]
+    pub fn sum(&self, tally: &Tally) -> Option<Sum> {
+        if let Some((_, rating)) = tally.rated {
+            return Some(Sum::given(rating));
         }
+        let by_action = tally.entries.chunk_by(|a, b| a.action == b.action).filter_map(|eras| self.weigh(eras));
+        by_action.reduce(|a, b| a + b).map(Sum::weighed)
+    }
+
+    /// The sum of a tally of just this event, as most are, without building it.
+    #[inline(always)]
+    pub fn sum_of_one(&self, action: Action, time: i64, amount: f32) -> Option<Sum> {
+        if action == Action::RATED {
+            return Some(Sum::given(amount));
+        }
+        self.weigh(&[Entry::of(&self.rule.settings, action, time.min(self.as_of), amount)]).map(Sum::weighed)
+    }
+
+    /// What one action adds, unless all of it was undone.
+    #[inline(always)]
+    fn weigh(&self, eras: &[Entry]) -> Option<f64> {
+        let (mut events, mut units, mut undone, mut decayed) = (0u64, 0u64, 0u64, 0.0);
+        for entry in eras {
+            events += entry.events;
+            (units, undone) = (units.saturating_add(entry.units), undone.saturating_add(entry.undone));
+            // The floor keeps the sign of events that are very many half-lives old.
+            let exponent = (entry.era * ERA - self.half_lives).clamp(-800, 0);
+            // In halves, since converting 128 bits is a slow library call.
+            let sum = (entry.sum >> 64) as u64 as f64 * (1u128 << 64) as f64 + entry.sum as u64 as f64;
+            decayed += sum * f64::from_bits(((exponent + 1023) as u64) << 52);
+        }
+        if units <= undone {
+            return None;
+        }
+        let (action, rule) = (usize::from(eras[0].action), self.rule);
+        let count = if rule.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as i64 as f64 };
+        let mut kept = if undone == 0 { 1.0 } else { (units - undone) as f64 / units as f64 };
+        if kept * count > rule.caps[action] {
+            kept = rule.caps[action] / count;
+        }
+        Some(rule.actions.weights[action] * self.per_unit * kept * decayed)
+    }
+
+    #[inline(always)]
+    pub fn rating(&self, Sum { value: total, is_given }: Sum) -> f32 {
+        let size =
+            if self.rule.settings.damping == Damping::Log { arithmetic::ln_1p(total.abs()) } else { total.abs() };
+        (if is_given | (total == 0.0) { total + 0.0 } else { size.clamp(SMALLEST, 1e30).copysign(total) }) as f32
     }
 }

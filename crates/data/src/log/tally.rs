@@ -4,11 +4,11 @@
 //! fixed epoch, under which later events are worth more, and a rating divides by the worth of its as-of time. A log
 //! spans hundreds of half-lives, so each stretch of [`ERA`] of them has a sum, and so an exponent, of its own.
 
-use super::{Action, RatingSettings};
+use super::{Action, RatingSettings, arithmetic};
 use crate::time::Period;
 
 pub(super) const ERA: i64 = 32;
-pub(super) const MANTISSA_BITS: u8 = 31;
+const MANTISSA_BITS: u8 = 31;
 
 /// Quantities are counted in thousandths.
 pub(super) const UNIT: u64 = 1000;
@@ -21,12 +21,14 @@ pub(super) struct Worth {
 }
 
 impl Worth {
-    #[inline]
+    #[inline(always)]
     pub fn at(time: i64, half_life: Period) -> Worth {
         let Some(half_life) = half_life.0 else { return Worth { half_lives: 0, mantissa: 1 << MANTISSA_BITS } };
-        // A pure Rust function, since the system's may differ in its last bit from host to host.
-        let fraction = libm::exp2(time.rem_euclid(half_life) as f64 / half_life as f64);
-        Worth { half_lives: time.div_euclid(half_life), mantissa: (fraction * f64::from(1u32 << MANTISSA_BITS)) as i64 as u64 }
+        let fraction = arithmetic::exp2(time.rem_euclid(half_life) as f64 / half_life as f64);
+        Worth {
+            half_lives: time.div_euclid(half_life),
+            mantissa: (fraction * f64::from(1u32 << MANTISSA_BITS)) as i64 as u64,
+        }
     }
 }
 
@@ -39,6 +41,23 @@ pub(super) struct Entry {
     pub units: u64,
     pub undone: u64,
     pub sum: u128,
+}
+
+impl Entry {
+    /// One event that is not an explicit rating.
+    #[inline(always)]
+    pub fn of(settings: &RatingSettings, action: Action, time: i64, quantity: f32) -> Entry {
+        let units =
+            if quantity == 1.0 { UNIT } else { ((f64::from(quantity) * UNIT as f64 + 0.5) as u64).clamp(1, 1 << 50) };
+        let worth = Worth::at(time, settings.half_life);
+        let entry = Entry { action: action.index() as u8, era: worth.half_lives.div_euclid(ERA), ..Entry::default() };
+        if action.is_undo() {
+            return Entry { undone: units, ..entry };
+        }
+        let times = if settings.multiply_by_quantity { units } else { UNIT };
+        let sum = u128::from(worth.mantissa << worth.half_lives.rem_euclid(ERA)) * u128::from(times);
+        Entry { events: 1, units, sum, ..entry }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,21 +76,12 @@ impl Tally {
     }
 
     /// Adds an event. `amount` is its quantity, or its rating. It is worth no more than one at the time `latest`.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, settings: &RatingSettings, action: Action, time: i64, latest: i64, amount: f32) {
         if action == Action::RATED {
             return self.rate((time, amount));
         }
-        let units = ((f64::from(amount) * UNIT as f64 + 0.5) as i64).clamp(1, 1 << 50) as u64;
-        let (worth, index) = (Worth::at(time.min(latest), settings.half_life), action.index() as u8);
-        let entry = Entry { action: index, era: worth.half_lives.div_euclid(ERA), ..Entry::default() };
-        self.add_entry(if action.is_undo() {
-            Entry { undone: units, ..entry }
-        } else {
-            let times = if settings.multiply_by_quantity { units } else { UNIT };
-            let sum = u128::from(worth.mantissa << worth.half_lives.rem_euclid(ERA)) * u128::from(times);
-            Entry { events: 1, units, sum, ..entry }
-        });
+        self.add_entry(Entry::of(settings, action, time.min(latest), amount));
     }
 
     /// Adds a tally that was made under the same settings.

@@ -90,7 +90,9 @@ pub struct Selection {
 impl Wanted {
     pub fn new(source: &Source, roles: &[Role]) -> Result<Wanted> {
         let known = || roles.iter().map(|role| role.name);
-        if let Some(typo) = source.columns.iter().flat_map(|given| given.keys()).find(|key| known().all(|role| role != *key)) {
+        if let Some(typo) =
+            source.columns.iter().flat_map(|given| given.keys()).find(|key| known().all(|role| role != *key))
+        {
             let (hint, all) = (suggestion(typo, known()), known().collect::<Vec<_>>().join(", "));
             return Err(Error::Settings(format!("unknown role `{typo}` in `columns`{hint}; the roles are {all}")));
         }
@@ -100,7 +102,9 @@ impl Wanted {
             match source.columns.as_ref().map(|given| given.get(role.name)) {
                 None => wanted.slots.push(slot(Choice::Guess(*role))),
                 Some(Some(column)) => drop(wanted.add(role.name, role.kind, column)?),
-                Some(None) if role.required => return Err(Error::Settings(format!("`columns` must name the {}", role.name))),
+                Some(None) if role.required => {
+                    return Err(Error::Settings(format!("`columns` must name the {}", role.name)));
+                }
                 Some(None) => wanted.slots.push(slot(Choice::Absent)),
             }
         }
@@ -112,7 +116,9 @@ impl Wanted {
         let (column, kind, pattern) = match column {
             ColumnRef::Part(part) => match (&part.column, &part.pattern, &part.parameter) {
                 (ColumnRef::Part(_), ..) | (_, None, None) | (_, Some(_), Some(_)) => {
-                    return Err(Error::Settings(format!("`{label}` needs a column and either `pattern` or `parameter`")));
+                    return Err(Error::Settings(format!(
+                        "`{label}` needs a column and either `pattern` or `parameter`"
+                    )));
                 }
                 (column, Some(pattern), _) => (column, Kind::Text, Some(pattern.clone())),
                 (column, _, Some(name)) => {
@@ -156,7 +162,9 @@ impl Wanted {
             pick.into_iter().for_each(|column| taken[column] = true);
             add(&slot.label, slot.kind, pick, slot.part.clone());
         }
-        for column in (0..names.len()).filter(|&column| self.others && !taken[column] && !names[column].trim().is_empty()) {
+        for column in
+            (0..names.len()).filter(|&column| self.others && !taken[column] && !names[column].trim().is_empty())
+        {
             add(names[column].trim(), Kind::Text, Some(column), None);
         }
         Ok(selection)
@@ -168,11 +176,16 @@ impl Wanted {
         let found = match &slot.choice {
             Choice::Absent => return Ok(None),
             Choice::Guess(role) => role.guesses(names).into_iter().filter(|&column| !taken[column]).collect(),
-            Choice::Given(ColumnRef::Position(position)) => Vec::from_iter((*position <= names.len()).then(|| position - 1)),
+            Choice::Given(ColumnRef::Position(position)) => {
+                Vec::from_iter((*position <= names.len()).then(|| position - 1))
+            }
             Choice::Given(name) => {
-                let matching = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&i| same(&names[i])).collect::<Vec<_>>();
+                let matching =
+                    |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&i| same(&names[i])).collect::<Vec<_>>();
                 let (name, loose) = (name.to_string(), plain(&name.to_string()));
-                Some(matching(&|other| other == name)).filter(|exact| !exact.is_empty()).unwrap_or_else(|| matching(&|other| plain(other) == loose))
+                Some(matching(&|other| other == name))
+                    .filter(|exact| !exact.is_empty())
+                    .unwrap_or_else(|| matching(&|other| plain(other) == loose))
             }
         };
         let problem = match (&found[..], &slot.choice) {
@@ -180,7 +193,10 @@ impl Wanted {
             ([], Choice::Guess(role)) if !role.required => return Ok(None),
             ([], Choice::Given(column)) => {
                 let hint = suggestion(&column.to_string(), names.iter().map(String::as_str));
-                format!("there is no column `{column}`{hint} for the {label}; the columns are {}", list(&mut names.iter()))
+                format!(
+                    "there is no column `{column}`{hint} for the {label}; the columns are {}",
+                    list(&mut names.iter())
+                )
             }
             ([], _) => format!("no {label} column among {}: name it in `columns`", list(&mut names.iter())),
             (several, _) => {
@@ -205,7 +221,8 @@ impl Selection {
         for (column, part) in self.parts.iter().enumerate() {
             let Some(part) = part else { continue };
             let Cells::Text(mut spans) = std::mem::take(&mut rows.columns[column]) else { continue };
-            let (mut groups, escaped) = (part.capture_locations(), part.capture_names().any(|name| name == Some(ESCAPED)));
+            let (mut groups, escaped) =
+                (part.capture_locations(), part.capture_names().any(|name| name == Some(ESCAPED)));
             for span in &mut spans {
                 let at = span.start as usize;
                 let found = part.captures_read(&mut groups, &rows.text[span.range()]);

@@ -10,7 +10,8 @@ use super::{Blocks, Opened, Rows, Source, Span, Wanted};
 use crate::Result;
 
 pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opened> {
-    let Some(Layout { dialect, selection, names, first_line }) = dialect::layout(text.sample(), text.newline, source, wanted)?
+    let Some(Layout { dialect, selection, names, first_line }) =
+        dialect::layout(text.sample(), text.newline, source, wanted)?
     else {
         return Ok(None);
     };
@@ -18,7 +19,13 @@ pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opene
     let start = line_starts.nth(first_line).unwrap_or(text.sample().len());
     let named = names.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
     let needed = selection.picks.iter().flatten().map(|column| column + 1).fold(named, usize::max);
-    let reader = Delimited { chunks: text.into_chunks(start)?, dialect, picks: selection.picks.clone(), width: names.len(), needed };
+    let reader = Delimited {
+        chunks: text.into_chunks(start)?,
+        dialect,
+        picks: selection.picks.clone(),
+        width: names.len(),
+        needed,
+    };
     Ok(Some((Box::new(reader), selection)))
 }
 
@@ -33,7 +40,9 @@ struct Delimited {
 
 impl Blocks for Delimited {
     fn next(&self) -> Result<Option<Rows>> {
-        let Some(mut rows) = self.chunks.next(&self.picks, |text| self.dialect.whole_records(text))? else { return Ok(None) };
+        let Some(mut rows) = self.chunks.next(&self.picks, |text| self.dialect.whole_records(text))? else {
+            return Ok(None);
+        };
         if let Cow::Owned(narrowed) = self.dialect.narrowed(&rows.text) {
             rows.text = narrowed;
         }
@@ -104,7 +113,14 @@ impl Delimited {
 
     /// Splits one line whose quotes, if any, just wrap whole fields. Returns where the next begins.
     #[inline]
-    fn simple_row(&self, text: &[u8], start: usize, ends: &[u32], quotes: &mut &[u32], spans: &mut [Span]) -> Option<usize> {
+    fn simple_row(
+        &self,
+        text: &[u8],
+        start: usize,
+        ends: &[u32],
+        quotes: &mut &[u32],
+        spans: &mut [Span],
+    ) -> Option<usize> {
         let ends = ends.get(..self.width).filter(|_| !self.dialect.padded)?;
         let (mut from, mut rest, mut filled) = (start as u32, *quotes, false);
         for (i, (&end, span)) in ends.iter().zip(spans).enumerate() {
@@ -114,7 +130,9 @@ impl Delimited {
             }
             let to = end - u32::from(is_last && end > from && text[end as usize - 1] == b'\r');
             (*span, rest) = match rest {
-                [open, close, rest @ ..] if *open == from && close + 1 == to => (Span { start: from + 1, end: *close }, rest),
+                [open, close, rest @ ..] if *open == from && close + 1 == to => {
+                    (Span { start: from + 1, end: *close }, rest)
+                }
                 [quote, ..] if *quote < end => return None,
                 _ => (Span { start: from, end: to }, rest),
             };
@@ -172,6 +190,7 @@ fn positions(text: &[u8], bytes: [u8; 2]) -> Vec<u32> {
         count += total;
     }
     found.truncate(count);
-    found.extend(tail.iter().zip(64 * blocks.len() as u32..).filter(|(byte, _)| bytes.contains(byte)).map(|(_, at)| at));
+    found
+        .extend(tail.iter().zip(64 * blocks.len() as u32..).filter(|(byte, _)| bytes.contains(byte)).map(|(_, at)| at));
     found
 }

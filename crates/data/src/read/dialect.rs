@@ -33,7 +33,8 @@ impl Field {
         let (mut out, mut bytes) = (Vec::new(), text[self.range.clone()].iter());
         let Some(escape) = self.escape else { return bytes.as_slice().into() };
         while let Some(&byte) = bytes.next() {
-            let escapes = byte == escape && bytes.as_slice().first().is_some_and(|&next| next == b'"' || next == escape);
+            let escapes =
+                byte == escape && bytes.as_slice().first().is_some_and(|&next| next == b'"' || next == escape);
             out.extend(if escapes { bytes.next().copied() } else { Some(byte) });
         }
         out.into()
@@ -112,13 +113,24 @@ impl Dialect {
             let (field, end) = if text.get(first) == Some(&b'"') && self.quotes() {
                 match self.quoted(text, first) {
                     Quoted::Closed(field, end) => (field, end),
-                    other => return Err((until(memchr::memchr(self.newline, &text[first..])) + 1, matches!(other, Quoted::Open))),
+                    other => {
+                        return Err((
+                            until(memchr::memchr(self.newline, &text[first..])) + 1,
+                            matches!(other, Quoted::Open),
+                        ));
+                    }
                 }
             } else {
                 let end = until(memchr::memchr2(self.delimiter, self.newline, &text[first..]));
                 let trailing = |byte: &&u8| if self.padded { self.is_padding(**byte) } else { **byte == b'\r' };
                 let from = if self.padded { first } else { at };
-                (Field { range: from..end - text[from..end].iter().rev().take_while(trailing).count(), escape: None }, end)
+                (
+                    Field {
+                        range: from..end - text[from..end].iter().rev().take_while(trailing).count(),
+                        escape: None,
+                    },
+                    end,
+                )
             };
             fields.push(field);
             if text.get(end) != Some(&self.delimiter) {
@@ -131,7 +143,8 @@ impl Dialect {
     /// How much of some whole lines is whole records.
     pub fn whole_records(&self, text: &[u8]) -> usize {
         // A quote between an ordinary character and a field's end leaves no field open, whatever came before.
-        let is_ordinary = |byte: u8| ![b'"', b'\\', self.delimiter, self.newline].contains(&byte) && !self.is_padding(byte);
+        let is_ordinary =
+            |byte: u8| ![b'"', b'\\', self.delimiter, self.newline].contains(&byte) && !self.is_padding(byte);
         let ends_field = |byte: u8| [self.delimiter, self.newline, b'\r'].contains(&byte);
         let settles = |at: usize| at > 0 && is_ordinary(text[at - 1]) && ends_field(text[at + 1]);
         if !self.quotes() || memchr::memrchr(b'"', text).is_none_or(settles) {
@@ -153,7 +166,8 @@ impl Dialect {
         let (mut at, mut line) = (0, 0);
         while at < text.len() && records.len() < SAMPLE_ROWS {
             let next = self.record(&text, at, &mut fields).unwrap_or_else(|(next, _)| next).min(text.len());
-            let cells: Vec<String> = fields.iter().map(|field| String::from_utf8_lossy(&field.unescaped(&text)).into()).collect();
+            let cells: Vec<String> =
+                fields.iter().map(|field| String::from_utf8_lossy(&field.unescaped(&text)).into()).collect();
             let after = line + memchr::memchr_iter(self.newline, &text[at..next - 1]).count() + 1;
             if cells.iter().any(|cell| !cell.trim().is_empty()) {
                 records.push((line..after, cells));
@@ -181,17 +195,20 @@ pub(super) fn layout(sample: &[u8], newline: u8, source: &Source, wanted: &Wante
     if given.is_some_and(|text| text.is_empty() || text.contains(['"', '\n', '\r'])) {
         return Err(Error::Settings("`delimiter` must be some text other than a quote or a line end".into()));
     }
-    let sample = &sample[..memchr::memchr_iter(newline, sample).nth(20 * SAMPLE_ROWS).map_or(sample.len(), |at| at + 1)];
+    let sample =
+        &sample[..memchr::memchr_iter(newline, sample).nth(20 * SAMPLE_ROWS).map_or(sample.len(), |at| at + 1)];
     let mut candidates = Vec::new();
     for spelled in given.map_or_else(|| vec!["\t", ",", ";", "|", "::", "\x01", " "], |given| vec![given]) {
         let dialect = Dialect::new(spelled.as_bytes(), newline);
         let records = dialect.sample(sample);
         let rows_of = |width: usize| records.iter().filter(|(_, cells)| cells.len() == width).count();
-        let Some(width) = records.iter().map(|(_, cells)| cells.len()).max_by_key(|&width| (rows_of(width), width)) else {
+        let Some(width) = records.iter().map(|(_, cells)| cells.len()).max_by_key(|&width| (rows_of(width), width))
+        else {
             return Ok(None);
         };
         // Spaces occur inside fields, so they delimit only if nothing else does.
-        let likelihood = (width > 1 && spelled != " ", width > 1 && wanted.layout.len() != 1, width == 1, rows_of(width), width);
+        let likelihood =
+            (width > 1 && spelled != " ", width > 1 && wanted.layout.len() != 1, width == 1, rows_of(width), width);
         candidates.push((std::cmp::Reverse(likelihood), dialect, records, width));
     }
     candidates.sort_by_key(|(likelihood, ..)| *likelihood);
@@ -221,7 +238,9 @@ fn find_header(
 ) -> Result<Layout> {
     let found = |names: Vec<String>, first_line: usize| {
         let rows = || records.iter().filter(|(lines, cells)| lines.start >= first_line && cells.len() == names.len());
-        let is_padded = |cells: &[String]| cells.len() > 1 && cells.windows(2).all(|pair| pair[0].ends_with(' ') || pair[1].starts_with(' '));
+        let is_padded = |cells: &[String]| {
+            cells.len() > 1 && cells.windows(2).all(|pair| pair[0].ends_with(' ') || pair[1].starts_with(' '))
+        };
         let padded = rows().all(|(_, cells)| is_padded(cells)) || is_padded(&names);
         let mut selection = wanted.select(&names)?;
         selection.semicolons = dialect.delimiter == b';';
@@ -247,7 +266,8 @@ fn find_header(
         }
     }
 
-    let is_figures = |cell: &String| cell.trim().parse::<f64>().is_ok() || cell.bytes().filter(u8::is_ascii_digit).count() > 5;
+    let is_figures =
+        |cell: &String| cell.trim().parse::<f64>().is_ok() || cell.bytes().filter(u8::is_ascii_digit).count() > 5;
     let is_data = source.header == Some(Header::Present(false)) || first.iter().any(is_figures);
     let movielens = (dialect.spelled == b"::" && width == 4).then_some(&["user", "item", "rating", "time"][..]);
     let assumed = movielens.unwrap_or(wanted.layout);

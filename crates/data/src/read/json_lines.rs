@@ -101,7 +101,9 @@ impl Blocks for JsonLines {
             };
             let mut cells = found.iter().zip(&mut spans);
             let parsed = parsed.and_then(|()| {
-                cells.try_for_each(|(raw, span)| cell(raw.unwrap_or("null"), &text, &mut unescaped).map(|cell| *span = cell))
+                cells.try_for_each(|(raw, span)| {
+                    cell(raw.unwrap_or("null"), &text, &mut unescaped).map(|cell| *span = cell)
+                })
             });
             match parsed {
                 Ok(()) => rows.push(line, |column| spans[column]),

@@ -55,14 +55,17 @@ impl Text {
         let decoded = decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(unpacked);
         let text = Text::from_stream(&input.location.to_string(), Box::new(decoded))?;
         if text.sample().iter().take(100).filter(|&&byte| byte == 0).count() > 10 {
-            return Err(Error::Settings("this is not text, or it is UTF-16 with no mark: set `format` or `encoding`".into()));
+            return Err(Error::Settings(
+                "this is not text, or it is UTF-16 with no mark: set `format` or `encoding`".into(),
+            ));
         }
         Ok(Text { taken, plain: skipped.map(|skipped| (input.clone(), skipped)), share, ..text })
     }
 
     pub fn from_stream(name: &str, stream: Stream) -> Result<Text> {
         let (buffer, taken, share) = (Vec::new(), Arc::default(), Share::WHOLE);
-        let mut text = Text { name: name.to_owned(), stream, buffer, ended: false, taken, plain: None, share, newline: b'\n' };
+        let mut text =
+            Text { name: name.to_owned(), stream, buffer, ended: false, taken, plain: None, share, newline: b'\n' };
         text.fill(CHUNK)?;
         while !text.ended && memchr::memchr2(b'\n', b'\r', text.buffer.trim_ascii_start()).is_none() {
             text.fill(text.buffer.len())?;

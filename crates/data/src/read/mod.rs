@@ -40,7 +40,8 @@ impl Origin {
         match (&source.query, source.paths.is_empty()) {
             (Some(_), true) => Ok(vec![Origin::Query]),
             (None, false) => {
-                let mut files = source.paths.iter().map(|path| storage::find(path)).collect::<Result<Vec<_>>>()?.concat();
+                let mut files =
+                    source.paths.iter().map(|path| storage::find(path)).collect::<Result<Vec<_>>>()?.concat();
                 // Overlapping globs must not count a file twice.
                 files.sort_by_cached_key(|file| file.location.absolute());
                 files.dedup_by_key(|file| file.location.absolute());
@@ -108,7 +109,9 @@ impl Table {
             (b"PAR1", _) | (_, "parquet") => Some(Format::Parquet),
             (_, "xlsx" | "xlsm") => Some(Format::Xlsx),
             (b"PK\x03\x04" | b"\xD0\xCF\x11\xE0" | b"\xFD7zX" | [b'B', b'Z', b'h', b'1'..=b'9'], _) => {
-                return Err(Error::Data("this is a zip, xz, bzip2 or xls file: unpack it, or save it as xlsx or CSV".into()));
+                return Err(Error::Data(
+                    "this is a zip, xz, bzip2 or xls file: unpack it, or save it as xlsx or CSV".into(),
+                ));
             }
             (_, "jsonl" | "ndjson" | "json") => Some(Format::Jsonl),
             (_, "csv" | "tsv") => Some(Format::Csv),

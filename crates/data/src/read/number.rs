@@ -1,8 +1,8 @@
 //! Numbers with either decimal mark, and with their thousands grouped or not.
 
 use super::{Cells, Rows};
+use crate::digits::digits;
 use crate::spelling::quoted;
-use crate::time::digits;
 
 /// Why a text gave no number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,10 @@ impl NoNumber {
         match self {
             NoNumber::Unreadable => format!("{} is not a number", quoted(text)),
             NoNumber::Ambiguous => {
-                format!("{} may have a decimal mark or grouped thousands: set `decimal` to \".\" or \",\"", quoted(text))
+                format!(
+                    "{} may have a decimal mark or grouped thousands: set `decimal` to \".\" or \",\"",
+                    quoted(text)
+                )
             }
         }
     }
@@ -66,7 +69,7 @@ fn is_group(text: &str) -> bool {
 
 impl Rows {
     /// A cell as a number, or nothing if it is empty or the column is absent.
-    #[inline]
+    #[inline(always)]
     pub fn number(&self, column: usize, row: usize, decimal: Option<char>) -> Result<Option<f64>, NoNumber> {
         match &self.columns[column] {
             Cells::Absent => Ok(None),

@@ -10,12 +10,15 @@ use arrow_array::{Array, RecordBatch, downcast_integer_array};
 use arrow_schema::{DataType, Fields, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::Cells;
+use crate::digits::append_integer;
 use crate::storage::Input;
 use crate::time::{DAY, show};
 use crate::{Error, Result};
@@ -35,7 +38,8 @@ impl ParquetFile {
         let footer = input.read(input.size.saturating_sub(length + 8)..input.size - 8)?;
         // Without the writer's Arrow hints, each Parquet type has just one form in memory.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let decode = || ArrowReaderMetadata::try_new(Arc::new(ParquetMetaDataReader::decode_metadata(&footer)?), options);
+        let decode =
+            || ArrowReaderMetadata::try_new(Arc::new(ParquetMetaDataReader::decode_metadata(&footer)?), options);
         Ok(ParquetFile { input: input.clone(), metadata: guarded(input, decode)? })
     }
 
@@ -48,7 +52,12 @@ impl ParquetFile {
     }
 
     /// Fetches some top-level columns of a row group.
-    pub(super) fn row_group(&self, group: usize, roots: &[usize], batch_rows: usize) -> Result<ParquetRecordBatchReader> {
+    pub(super) fn row_group(
+        &self,
+        group: usize,
+        roots: &[usize],
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader> {
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
         let columns = self.metadata().row_group(group).columns().iter().enumerate();
         let fetch = |(_, column): (usize, &parquet::file::metadata::ColumnChunkMetaData)| {
@@ -57,7 +66,9 @@ impl ParquetFile {
         };
         let chunks = columns.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(fetch).collect::<Result<_>>()?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(chunks), self.metadata.clone());
-        guarded(&self.input, || builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(batch_rows).build())
+        guarded(&self.input, || {
+            builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(batch_rows).build()
+        })
     }
 
     pub(super) fn next_batch(&self, reader: &mut ParquetRecordBatchReader) -> Result<Option<RecordBatch>> {
@@ -76,8 +87,10 @@ struct Fetched(Vec<(u64, Bytes)>);
 
 impl Fetched {
     fn from(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        let holds = |(at, bytes): &&(u64, Bytes)| *at <= start && start - at + length.max(1) as u64 <= bytes.len() as u64;
-        let (at, bytes) = self.0.iter().find(holds).ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
+        let holds =
+            |(at, bytes): &&(u64, Bytes)| *at <= start && start - at + length.max(1) as u64 <= bytes.len() as u64;
+        let (at, bytes) =
+            self.0.iter().find(holds).ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
         Ok(bytes.slice((start - at) as usize..))
     }
 }
@@ -115,7 +128,9 @@ pub(super) fn typed(array: &dyn Array) -> Option<Cells> {
         DataType::Int64 => Cells::Ints(all::<Int64Type, _>(array, NULL, |x| x)),
         DataType::Float32 => Cells::Floats(all::<Float32Type, _>(array, f64::NAN, f64::from)),
         DataType::Float64 => Cells::Floats(all::<Float64Type, _>(array, f64::NAN, |x| x)),
-        DataType::Date32 => Cells::Times { millis: all::<Date32Type, _>(array, NULL, |x| i64::from(x) * DAY), utc: false },
+        DataType::Date32 => {
+            Cells::Times { millis: all::<Date32Type, _>(array, NULL, |x| i64::from(x) * DAY), utc: false }
+        }
         DataType::Timestamp(unit, zone) => {
             let millis = match unit {
                 TimeUnit::Second => all::<TimestampSecondType, _>(array, NULL, |x| x.saturating_mul(1000)),
@@ -141,16 +156,22 @@ pub(super) fn spell(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<usize>>
         };
         (0..array.len()).map(end).collect()
     }
-    let mut each_text = |value: &dyn Fn(usize) -> String| each(array, text, |row, text| text.extend(value(row).bytes()));
+    let mut each_text =
+        |value: &dyn Fn(usize) -> String| each(array, text, |row, text| text.extend(value(row).bytes()));
     Ok(match (array.data_type(), typed(array).filter(|_| !array.data_type().is_integer())) {
         // Ids that a data frame turned into floats are whole numbers again.
-        (_, Some(Cells::Floats(values))) => each_text(&|row| if values[row].is_nan() { String::new() } else { values[row].to_string() }),
-        (_, Some(Cells::Times { millis, utc })) => each_text(&|row| show(millis[row]).replace('Z', if utc { "Z" } else { "" })),
+        (_, Some(Cells::Floats(values))) => {
+            each_text(&|row| if values[row].is_nan() { String::new() } else { values[row].to_string() })
+        }
+        (_, Some(Cells::Times { millis, utc })) => {
+            each_text(&|row| show(millis[row]).replace('Z', if utc { "Z" } else { "" }))
+        }
         (DataType::Null, _) => vec![text.len(); array.len()],
         (DataType::Boolean, _) => each_text(&|row| array.as_boolean().value(row).to_string()),
         (DataType::Decimal128(..), _) => each_text(&|row| array.as_primitive::<Decimal128Type>().value_as_string(row)),
         (DataType::FixedSizeBinary(16), _) => each_text(&|row| {
-            let hex: String = array.as_fixed_size_binary().value(row).iter().map(|byte| format!("{byte:02x}")).collect();
+            let hex: String =
+                array.as_fixed_size_binary().value(row).iter().map(|byte| format!("{byte:02x}")).collect();
             [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
         }),
         (DataType::List(_), _) => {
@@ -158,7 +179,8 @@ pub(super) fn spell(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<usize>>
             let starts = [vec![0], spell(lists.values(), &mut inner)?].concat();
             each_text(&|row| {
                 let places = lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize;
-                serde_json::Value::from_iter(places.map(|i| String::from_utf8_lossy(&inner[starts[i]..starts[i + 1]]))).to_string()
+                serde_json::Value::from_iter(places.map(|i| String::from_utf8_lossy(&inner[starts[i]..starts[i + 1]])))
+                    .to_string()
             })
         }
         (kind @ (DataType::Utf8 | DataType::Binary), _) => {
@@ -172,7 +194,7 @@ pub(super) fn spell(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<usize>>
             offsets[1..].iter().map(|&end| base + end as usize - first).collect()
         }
         (other, _) => downcast_integer_array!(
-            array => each(array, text, |row, text| text.extend_from_slice(itoa::Buffer::new().format(array.value(row)).as_bytes())),
+            array => each(array, text, |row, text| append_integer(text, array.value(row))),
             _ => return Err(Error::Data(format!("columns of type {other} cannot be read")))
         ),
     })

@@ -37,8 +37,15 @@ pub(super) fn open(input: &Input, wanted: &Wanted, share: Share) -> Result<Opene
     }
     let (names, places): (Vec<String>, Vec<Place>) = columns.into_iter().unzip();
     let selection = wanted.select(&names)?;
-    let picks: Vec<_> = selection.picks.iter().zip(&selection.kinds).map(|(pick, kind)| Some((places[(*pick)?].clone(), *kind))).collect();
-    let is_picked = |root: &usize| picks.iter().flatten().any(|(place, _)| matches!(place, Place::Field(field, _) if field == root));
+    let picks: Vec<_> = selection
+        .picks
+        .iter()
+        .zip(&selection.kinds)
+        .map(|(pick, kind)| Some((places[(*pick)?].clone(), *kind)))
+        .collect();
+    let is_picked = |root: &usize| {
+        picks.iter().flatten().any(|(place, _)| matches!(place, Place::Field(field, _) if field == root))
+    };
     let roots = (0..file.fields().len()).filter(is_picked).collect();
 
     let (mut groups, mut line) = (Vec::new(), 1);
@@ -48,7 +55,10 @@ pub(super) fn open(input: &Input, wanted: &Wanted, share: Share) -> Result<Opene
     }
     groups.reverse();
     let bytes_per_row = input.size as f64 / line as f64;
-    Ok(Some((Box::new(ParquetRows { file, picks, roots, bytes_per_row, queue: Mutex::new((groups, Vec::new())) }), selection)))
+    Ok(Some((
+        Box::new(ParquetRows { file, picks, roots, bytes_per_row, queue: Mutex::new((groups, Vec::new())) }),
+        selection,
+    )))
 }
 
 fn flatten(fields: &Fields, prefix: &str, path: &[usize], columns: &mut Vec<(String, Place)>) {
@@ -129,6 +139,7 @@ impl ParquetRows {
     /// Spark writes instants in this old type, which does not say that they are in UTC.
     fn is_int96(&self, root: usize) -> bool {
         let schema = self.file.metadata().file_metadata().schema_descr();
-        (0..schema.num_columns()).any(|leaf| schema.get_column_root_idx(leaf) == root && schema.column(leaf).physical_type() == Type::INT96)
+        (0..schema.num_columns())
+            .any(|leaf| schema.get_column_root_idx(leaf) == root && schema.column(leaf).physical_type() == Type::INT96)
     }
 }

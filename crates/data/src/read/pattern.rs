@@ -14,7 +14,8 @@ const NGINX: &str = concat!(
 );
 
 pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opened> {
-    let pattern = source.pattern.as_deref().ok_or_else(|| Error::Settings("the `lines` format needs a `pattern`".into()))?;
+    let pattern =
+        source.pattern.as_deref().ok_or_else(|| Error::Settings("the `lines` format needs a `pattern`".into()))?;
     let regex = compile(if pattern == "nginx" { NGINX } else { pattern })?;
     let named = regex.capture_names().enumerate().filter_map(|(group, name)| Some((group, name?.to_owned())));
     let (groups, names): (Vec<usize>, Vec<String>) = named.unzip();
@@ -40,7 +41,9 @@ impl Blocks for Lines {
             }
             rows.push(line, |column| match self.picks[column].and_then(|group| groups.get(group)) {
                 // Access logs write a dash for a value that they lack.
-                Some((start, end)) if text[place.start..][start..end] != *b"-" => (place.start + start..place.start + end).into(),
+                Some((start, end)) if text[place.start..][start..end] != *b"-" => {
+                    (place.start + start..place.start + end).into()
+                }
                 _ => Span::default(),
             });
         }

@@ -43,16 +43,21 @@ pub enum Cells {
     /// NaN where empty.
     Floats(Vec<f64>),
     /// Milliseconds, on the source's own clock unless `utc`. [`Cells::NULL`] where empty.
-    Times { millis: Vec<i64>, utc: bool },
+    Times {
+        millis: Vec<i64>,
+        utc: bool,
+    },
 }
 
 impl Cells {
     pub const NULL: i64 = i64::MIN;
 
+    #[inline(always)]
     pub fn spans(&self) -> Option<&[Span]> {
         if let Cells::Text(spans) = self { Some(spans) } else { None }
     }
 
+    #[inline(always)]
     pub fn is_absent(&self) -> bool {
         matches!(self, Cells::Absent)
     }

@@ -5,7 +5,9 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Column, ColumnIndex, Connection, Database, Decode, Executor, MySql, Postgres, Row, TypeInfo};
+use sqlx::{
+    AssertSqlSafe, Column, ColumnIndex, Connection, Database, Decode, Executor, MySql, Postgres, Row, TypeInfo,
+};
 
 use super::Source;
 use crate::storage::runtime;
@@ -19,7 +21,9 @@ type Block = io::Result<Vec<u8>>;
 fn url(source: &Source) -> Result<url::Url> {
     let given = source.database.as_deref().ok_or_else(|| Error::Settings("`query` needs a `database`".into()))?;
     let text = match given.strip_prefix('$') {
-        Some(name) => std::env::var(name).map_err(|_| Error::Settings(format!("`database` names ${name}, which is not set")))?,
+        Some(name) => {
+            std::env::var(name).map_err(|_| Error::Settings(format!("`database` names ${name}, which is not set")))?
+        }
         None => given.to_owned(),
     };
     url::Url::parse(&text).map_err(|e| Error::Settings(format!("`database` is not a URL: {e}")))

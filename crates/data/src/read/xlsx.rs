@@ -23,7 +23,11 @@ pub(super) fn as_csv(input: &Input, sheet: Option<&str>) -> Result<Vec<u8>> {
     };
     let found = sheets.iter().find(is_wanted).ok_or_else(|| {
         let name = sheet.unwrap_or_default();
-        Error::Settings(format!("there is no `sheet` {}{}", quoted(name), suggestion(name, sheets.iter().map(|s| s.name.as_str()))))
+        Error::Settings(format!(
+            "there is no `sheet` {}{}",
+            quoted(name),
+            suggestion(name, sheets.iter().map(|s| s.name.as_str()))
+        ))
     })?;
 
     // Each row's text, and the number of commas in it.

@@ -102,7 +102,8 @@ pub fn find(path: &str) -> Result<Vec<Input>> {
     let mut files = tables_in(&location)?;
     if let (true, Some(wildcard)) = (files.is_empty(), path.find(['*', '?', '[', '{'])) {
         let (folder, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-        let (folder, pattern) = (Location::from(if folder.is_empty() { "." } else { folder }), pattern.trim_end_matches('/'));
+        let (folder, pattern) =
+            (Location::from(if folder.is_empty() { "." } else { folder }), pattern.trim_end_matches('/'));
         let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build();
         let glob = glob.map_err(|e| Error::Settings(e.to_string()))?.compile_matcher();
         let names_files = pattern.rsplit('/').next().is_some_and(|last| last.contains('.') && !pattern.contains("**"));

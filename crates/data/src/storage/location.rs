@@ -118,7 +118,7 @@ impl Location {
                 .and_then(|()| File::create(path))
                 .map(|file| Target::Disk(BufWriter::with_capacity(1 << 18, file))),
         };
-        Ok(Sink { target: target.map_err(Error::writing(self))? })
+        Ok(Sink { target: target.map_err(Error::writing(self))?, unsent: 0..0 })
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
@@ -140,9 +140,22 @@ pub(super) fn on_disk(path: PathBuf, found: &fs::Metadata) -> Input {
     Input { location: Location::Disk(path), size: found.len(), identity: found.ino().to_string(), modified }
 }
 
+/// Has the disk start on some bytes now, so that little is left to wait for at the end. On Linux this advice does that.
+fn start_writeback(_file: &File, _bytes: &std::ops::Range<u64>) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(
+        _file,
+        _bytes.start,
+        std::num::NonZero::new(_bytes.end - _bytes.start),
+        rustix::fs::Advice::DontNeed,
+    );
+}
+
 /// A file being written.
 pub struct Sink {
     target: Target,
+    /// The bytes that the disk has not yet been asked to take.
+    unsent: std::ops::Range<u64>,
 }
 
 enum Target {
@@ -162,7 +175,15 @@ impl Sink {
 impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.target {
-            Target::Disk(file) => file.write(bytes),
+            Target::Disk(file) => {
+                self.unsent.end += bytes.len() as u64;
+                file.write_all(bytes)?;
+                if self.unsent.end - self.unsent.start > 4 << 20 {
+                    start_writeback(file.get_ref(), &self.unsent);
+                    self.unsent.start = self.unsent.end;
+                }
+                Ok(bytes.len())
+            }
             Target::S3(upload) => upload.write(bytes).map(|()| bytes.len()),
         }
     }

@@ -109,7 +109,8 @@ impl Output {
             Location::S3(_) => (target.clone(), format!("{target}{DRAFT}{token}").into(), String::new(), None),
             Location::Disk(path) => {
                 // Writing through a link leaves the link in place.
-                let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(Error::writing(target))?;
+                let path =
+                    fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(Error::writing(target))?;
                 if fs::metadata(&path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
                     return Err(Error::Settings(format!("{target} is not a file or a folder")));
                 }
@@ -122,7 +123,9 @@ impl Output {
 
     /// Deletes a finished folder, if there is one. Anything else of that name is left alone.
     pub fn remove(target: &Location, manifest: &str) -> Result<()> {
-        let (Some(file), Ok(parts)) = (target.join(manifest).file()?, replaceable(target, manifest)) else { return Ok(()) };
+        let (Some(file), Ok(parts)) = (target.join(manifest).file()?, replaceable(target, manifest)) else {
+            return Ok(());
+        };
         file.location.delete()?;
         match target {
             Location::Disk(folder) => fs::remove_dir_all(folder).map_err(Error::writing(target)),
@@ -137,7 +140,9 @@ impl Output {
     /// Makes `part`, a finished file of the draft, the output.
     pub fn finish_file(self, part: &Location) -> Result<()> {
         let moved = match (part, &self.target) {
-            (Location::Disk(part), Location::Disk(target)) => fs::rename(part, target).and_then(|()| sync_parent(target)),
+            (Location::Disk(part), Location::Disk(target)) => {
+                fs::rename(part, target).and_then(|()| sync_parent(target))
+            }
             _ => {
                 let input = part.file()?.ok_or_else(|| Error::Data(format!("{part} is missing")))?;
                 let mut sink = self.target.create()?;
@@ -151,7 +156,9 @@ impl Output {
     pub fn finish_folder(mut self, kind: &str, parts: Vec<String>, details: impl Serialize) -> Result<()> {
         let name = self.manifest.unwrap_or(MANIFEST);
         let manifest = Manifest { format: format!("recoflow-{kind}"), version: VERSION, parts, details };
-        if let Some(part) = manifest.parts.iter().find(|part| !matches!(self.draft.folder.join(part).file(), Ok(Some(_)))) {
+        if let Some(part) =
+            manifest.parts.iter().find(|part| !matches!(self.draft.folder.join(part).file(), Ok(Some(_))))
+        {
             return Err(Error::Data(format!("{part} never reached {}: is it shared by all workers?", self.target)));
         }
         let earlier = replaceable(&self.target, name)?;
@@ -184,7 +191,8 @@ impl Drop for Output {
 
 /// The parts in a folder that holds nothing but an earlier output.
 fn replaceable(target: &Location, manifest: &str) -> Result<Vec<Input>> {
-    let refusal = |what: &str| Error::Settings(format!("refusing to replace {target}: {what} was not written by recoflow"));
+    let refusal =
+        |what: &str| Error::Settings(format!("refusing to replace {target}: {what} was not written by recoflow"));
     if target.file()?.is_some() {
         return Err(refusal("it is a file, which"));
     }
@@ -200,9 +208,13 @@ fn replaceable(target: &Location, manifest: &str) -> Result<Vec<Input>> {
 fn draft_beside(target: &Path, token: &str) -> io::Result<(PathBuf, File)> {
     let parent = target.parent().ok_or_else(|| io::Error::other("it is the root folder"))?;
     fs::create_dir_all(parent)?;
-    for entry in fs::read_dir(parent)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT)) {
+    for entry in fs::read_dir(parent)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT))
+    {
         // A new draft is unlocked for an instant, hence the age.
-        let old = entry.metadata().and_then(|found| found.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 5));
+        let old = entry
+            .metadata()
+            .and_then(|found| found.modified())
+            .is_ok_and(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 5));
         if old && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok()) {
             let _ = fs::remove_dir_all(entry.path());
         }

@@ -66,7 +66,8 @@ impl Object {
     /// Fails if the object no longer has this `e_tag`.
     pub(super) fn get(&self, range: Range<u64>, e_tag: &str) -> io::Result<Bytes> {
         let (store, path) = self.open()?;
-        let options = GetOptions::new().with_range(Some(range)).with_if_match(Some(e_tag).filter(|tag| !tag.is_empty()));
+        let options =
+            GetOptions::new().with_range(Some(range)).with_if_match(Some(e_tag).filter(|tag| !tag.is_empty()));
         match runtime()?.block_on(async { store.get_opts(&path, options).await?.bytes().await }) {
             Err(object_store::Error::Precondition { .. }) => Err(super::input::changed()),
             other => Ok(other?),

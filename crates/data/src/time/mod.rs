@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use period::Period;
 pub(crate) use spelled::day_or_month_first;
 
+use crate::digits::digits;
 use crate::spelling::quoted;
 use crate::{Error, Result};
 
@@ -55,9 +56,13 @@ impl NoTime {
             NoTime::NeedsOrder => {
                 format!("cannot tell the day from the month in {text}: set `date_order` to \"dmy\", \"mdy\" or \"ymd\"")
             }
-            NoTime::NeedsYear => format!("the date {text} has no year: set `year`, and `date_order` if the day is first"),
+            NoTime::NeedsYear => {
+                format!("the date {text} has no year: set `year`, and `date_order` if the day is first")
+            }
             NoTime::NeedsUnit => {
-                format!("the time {text} may be a spreadsheet's day number or seconds: set `time_unit` to \"excel\" or \"s\"")
+                format!(
+                    "the time {text} may be a spreadsheet's day number or seconds: set `time_unit` to \"excel\" or \"s\""
+                )
             }
         }
     }
@@ -87,13 +92,14 @@ impl Clock {
     pub fn new(zone: Option<&str>) -> Result<Clock> {
         let name = zone.unwrap_or("+00:00");
         let fixed = spelled::offset(name.as_bytes()).and_then(|ms| Offset::from_seconds((ms / 1000) as i32).ok());
-        let unknown = |_| Error::Settings(format!("unknown `time_zone` {}: use a name such as Asia/Shanghai", quoted(name)));
+        let unknown =
+            |_| Error::Settings(format!("unknown `time_zone` {}: use a name such as Asia/Shanghai", quoted(name)));
         let zone = fixed.map_or_else(|| TimeZone::get(name).map_err(unknown), |offset| Ok(offset.to_time_zone()))?;
         let fixed = zone.to_fixed_offset().ok().map(|offset| i64::from(offset.seconds()) * 1000);
         Ok(Clock { zone, order: None, year: None, unit: None, format: None, fixed })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(&self, text: &[u8]) -> Result<i64, NoTime> {
         if self.format.is_none() {
             if let Some(number) = digits(text) {
@@ -124,15 +130,22 @@ impl Clock {
     }
 
     /// A time that is a whole number: its size tells the unit, or that it is a date without separators.
-    #[inline]
+    #[inline(always)]
     pub fn whole_number(&self, number: i64) -> Result<i64, NoTime> {
+        match (self.unit, number) {
+            // No other unit puts a time between 1973 and 5138.
+            (None, 100_000_000..100_000_000_000) => Ok(number * 1000),
+            _ => self.other_whole_number(number),
+        }
+    }
+
+    fn other_whole_number(&self, number: i64) -> Result<i64, NoTime> {
         let millis = match (self.unit, number.unsigned_abs()) {
-            (Some(TimeUnit::S), _) | (None, 100_000_000..190_001_010_000) => match number {
-                // No other unit puts a time before 1973 or after 5138.
-                100_000_000_000.. if self.unit.is_none() => number,
-                _ => number.saturating_mul(1000),
-            },
-            (None, 19_000_101..=21_991_231 | 190_001_010_000..=219_912_312_359 | 19_000_101_000_000..=21_991_231_235_959) => {
+            (Some(TimeUnit::S), _) | (None, 100_000_000..100_000_000_000) => number.saturating_mul(1000),
+            (
+                None,
+                19_000_101..=21_991_231 | 190_001_010_000..=219_912_312_359 | 19_000_101_000_000..=21_991_231_235_959,
+            ) => {
                 return self.place(spelled::compact(number).ok_or(NoTime::Unreadable)?);
             }
             (Some(TimeUnit::Excel), _) | (None, ..100_000_000) => return self.number(number as f64),
@@ -149,7 +162,9 @@ impl Clock {
             (Some(TimeUnit::Excel), _) => self.shown(((number - 25_569.0) * DAY as f64).round() as i64, false),
             (None, 32_874.0..73_051.0) => Err(NoTime::NeedsUnit),
             (None, 19_000_101.0..=21_991_231.0) => self.whole_number(number as i64),
-            (Some(TimeUnit::S), _) | (None, ..1e11) => self.place(Reading { millis: (number * 1e3).round() as i64, offset: Some(0) }),
+            (Some(TimeUnit::S), _) | (None, ..1e11) => {
+                self.place(Reading { millis: (number * 1e3).round() as i64, offset: Some(0) })
+            }
             _ => self.whole_number(number as i64),
         }
     }
@@ -180,26 +195,6 @@ impl Clock {
         };
         start().map_or(RANGE.start, Timestamp::as_millisecond)
     }
-}
-
-/// Up to 18 digits, and nothing else.
-#[inline]
-pub(crate) fn digits(text: &[u8]) -> Option<i64> {
-    if text.is_empty() || text.len() > 18 {
-        return None;
-    }
-    let (mut number, mut rest) = (0, text);
-    if let Some((eight, tail)) = text.split_first_chunk() {
-        // Checks eight digits at once, then adds them up in pairs, fours and eights.
-        let word = u64::from_le_bytes(*eight) ^ 0x3030_3030_3030_3030;
-        if (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xF0F0_F0F0_F0F0_F0F0 != 0 {
-            return None;
-        }
-        let word = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF;
-        let word = (word * 100 + (word >> 16)) & 0x0000_FFFF_0000_FFFF;
-        (number, rest) = (i64::from((word.wrapping_mul(10_000) + (word >> 32)) as u32), tail);
-    }
-    rest.iter().try_fold(number, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
 }
 
 pub fn now() -> i64 {

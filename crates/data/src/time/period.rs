@@ -36,7 +36,9 @@ impl FromStr for Period {
 
 impl std::fmt::Display for Period {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let exact = |millis: i64| UNITS[1..].iter().find(|(_, unit)| millis % unit == 0).map(|(name, unit)| (millis / unit, name));
+        let exact = |millis: i64| {
+            UNITS[1..].iter().find(|(_, unit)| millis % unit == 0).map(|(name, unit)| (millis / unit, name))
+        };
         match self.0.and_then(exact) {
             Some((count, name)) => write!(f, "{count}{name}"),
             None => f.write_str("none"),

@@ -1,9 +1,21 @@
 //! Dates and times in words and figures: ISO 8601 at speed, and the other usual spellings by their parts.
 
-use super::{DAY, DateOrder, NoTime, Reading, digits};
+use super::{DAY, DateOrder, NoTime, Reading};
+use crate::digits::digits;
 
 const MONTHS: [&str; 12] = [
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december",
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
 ];
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
@@ -21,7 +33,8 @@ fn millis([year, month, day]: [i64; 3], [hour, minute, second]: [i64; 3]) -> Opt
 #[inline]
 pub(super) fn iso(text: &[u8]) -> Option<Reading> {
     let (head, rest) = text.split_first_chunk::<19>()?;
-    let mut valid = (head[4], head[7], head[13], head[16]) == (b'-', b'-', b':', b':') && matches!(head[10], b'T' | b' ');
+    let mut valid =
+        (head[4], head[7], head[13], head[16]) == (b'-', b'-', b':', b':') && matches!(head[10], b'T' | b' ');
     let [century, year, month, day, hour, minute, second] = [0, 2, 5, 8, 11, 14, 17].map(|at| {
         let (tens, ones) = (head[at].wrapping_sub(b'0'), head[at + 1].wrapping_sub(b'0'));
         valid &= (tens < 10) & (ones < 10);
@@ -98,7 +111,8 @@ impl Parts {
                 // JavaScript names the zone after its offset.
                 '(' | '[' if parts.offset.is_some() => break,
                 _ if first.is_alphabetic() => {
-                    let length = if first.is_ascii() { run(rest, |c| c.is_ascii_alphabetic()) } else { first.len_utf8() };
+                    let length =
+                        if first.is_ascii() { run(rest, |c| c.is_ascii_alphabetic()) } else { first.len_utf8() };
                     parts.word(&rest[..length])?;
                     length
                 }

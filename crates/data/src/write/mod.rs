@@ -98,7 +98,9 @@ pub struct Encoder<'a> {
 impl Encoder<'_> {
     pub fn encode(&self, columns: &[Column<'_>]) -> Result<Batch> {
         Ok(Batch(match self.format {
-            Format::Parquet => Encoded::RowGroup(pages::encode(&self.parquet, columns).map_err(Error::writing("Parquet"))?),
+            Format::Parquet => {
+                Encoded::RowGroup(pages::encode(&self.parquet, columns).map_err(Error::writing("Parquet"))?)
+            }
             Format::Csv => Encoded::Text(text::csv(columns)),
             Format::Jsonl => Encoded::Text(text::jsonl(self.schema, columns)),
         }))
@@ -155,7 +157,8 @@ pub fn table<E: From<Error> + Send>(
         let (send, receive) = sync_channel::<Vec<Batch>>(0);
         let writer = scope.spawn(move || receive.into_iter().flatten().try_for_each(|b| file.append(b)).map(|()| file));
         for start in (0..count).step_by(window) {
-            let batches = (start..count.min(start + window)).into_par_iter().with_max_len(1).map(|i| batch(i, &encoder));
+            let batches =
+                (start..count.min(start + window)).into_par_iter().with_max_len(1).map(|i| batch(i, &encoder));
             if send.send(batches.collect::<Result<_, E>>()?).is_err() {
                 break;
             }

@@ -15,9 +15,9 @@ use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedW
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as Node};
 
 use super::{Column, Schema, Type};
-use crate::{Error, Interner, Spelled};
 use crate::read::parquet_file::ParquetFile;
 use crate::storage::{Input, Location, Sink};
+use crate::{Error, Interner, Spelled};
 
 /// One column of one row group.
 pub(super) struct Chunk {
@@ -30,7 +30,8 @@ pub(super) fn describe(schema: &Schema<'_>) -> Result<SchemaDescriptor> {
     let leaf = |name, physical| Node::primitive_type_builder(name, physical).with_repetition(Repetition::REQUIRED);
     let list = |name, physical| {
         let element = vec![Arc::new(leaf("element", physical).build()?)];
-        let list = Node::group_type_builder("list").with_repetition(Repetition::REPEATED).with_fields(element).build()?;
+        let list =
+            Node::group_type_builder("list").with_repetition(Repetition::REPEATED).with_fields(element).build()?;
         let outer = Node::group_type_builder(name).with_repetition(Repetition::REQUIRED);
         outer.with_converted_type(ConvertedType::LIST).with_fields(vec![Arc::new(list)]).build()
     };
@@ -51,7 +52,8 @@ pub(super) fn encode(schema: &SchemaDescriptor, columns: &[Column<'_>]) -> Resul
         Column::Text(ids, rows) => dictionary(rows, |out, row| text(out, ids.get(row as usize))),
         Column::Each(texts) => {
             let mut distinct = Interner::default();
-            let codes: Vec<u32> = texts.iter().map(|text| distinct.number(Spelled::new(text.as_bytes(), 0..text.len()))).collect();
+            let codes: Vec<u32> =
+                texts.iter().map(|text| distinct.number(Spelled::new(text.as_bytes(), 0..text.len()))).collect();
             let distinct = distinct.into_ids();
             dictionary(&codes, |out, code| text(out, distinct.get(code as usize)))
         }
@@ -119,7 +121,8 @@ fn dictionary(codes: &[u32], write_value: impl Fn(&mut Vec<u8>, u32)) -> Vec<Pag
         }
         out.truncate(start + length);
     }
-    let values = Page::DictionaryPage { buf: values.into(), num_values: count, encoding: Encoding::PLAIN, is_sorted: false };
+    let values =
+        Page::DictionaryPage { buf: values.into(), num_values: count, encoding: Encoding::PLAIN, is_sorted: false };
     vec![values, data_page(out, codes.len(), Encoding::RLE_DICTIONARY)]
 }
 
@@ -185,7 +188,8 @@ pub(super) fn append(writer: &mut SerializedFileWriter<Sink>, chunks: Vec<Chunk>
     for Chunk { bytes, metadata, rows } in chunks {
         let (bytes_written, rows_written) = (bytes.len() as u64, rows as u64);
         let (bloom_filter, column_index, offset_index) = (None, None, None);
-        let closed = ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index };
+        let closed =
+            ColumnCloseResult { bytes_written, rows_written, metadata, bloom_filter, column_index, offset_index };
         group.append_column(&bytes, closed)?;
     }
     group.close().map(drop)
@@ -203,12 +207,14 @@ pub(super) fn cause(error: ParquetError) -> std::io::Error {
 pub(super) fn join(parts: &[Input], whole: &Location) -> crate::Result<()> {
     let files = parts.iter().map(ParquetFile::open).collect::<crate::Result<Vec<_>>>()?;
     let schema = files[0].metadata().file_metadata().schema_descr().root_schema_ptr();
-    let mut writer = SerializedFileWriter::new(whole.create()?, schema, Default::default()).map_err(Error::writing(whole))?;
+    let mut writer =
+        SerializedFileWriter::new(whole.create()?, schema, Default::default()).map_err(Error::writing(whole))?;
     for (file, part) in files.iter().zip(parts) {
         for group in file.metadata().row_groups() {
             let chunk = |column: &ColumnChunkMetaData| {
                 let (start, length) = column.byte_range();
-                let moved = column.clone().into_builder().set_data_page_offset(column.data_page_offset() - start as i64);
+                let moved =
+                    column.clone().into_builder().set_data_page_offset(column.data_page_offset() - start as i64);
                 let moved = moved.set_dictionary_page_offset(column.dictionary_page_offset().map(|_| 0)).build();
                 let (bytes, rows) = (part.read(start..start + length)?.into(), group.num_rows() as usize);
                 Ok(Chunk { bytes, metadata: moved.map_err(Error::writing(whole))?, rows })

@@ -48,7 +48,8 @@ pub(super) fn csv(columns: &[Column<'_>]) -> Vec<u8> {
 }
 
 pub(super) fn jsonl(schema: &Schema<'_>, columns: &[Column<'_>]) -> Vec<u8> {
-    let key = |(i, (name, _)): (usize, &(&str, _))| format!("{}{}:", if i == 0 { '{' } else { ',' }, serde_json::json!(name));
+    let key =
+        |(i, (name, _)): (usize, &(&str, _))| format!("{}{}:", if i == 0 { '{' } else { ',' }, serde_json::json!(name));
     let keys: Vec<String> = schema.iter().enumerate().map(key).collect();
     let mut out = Vec::new();
     for row in 0..columns.first().map_or(0, Column::len) {

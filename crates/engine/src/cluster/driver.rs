@@ -85,11 +85,16 @@ impl Driver<'_> {
                 let calls: Vec<_> = self.workers.iter().map(|address| scope.spawn(|| self.reserve(address))).collect();
                 calls.into_iter().map(|call| call.join().unwrap_or(Err(Error::Interrupted))).collect::<Result<Vec<_>>>()
             })?;
-            let instances: Vec<u64> = answers.iter().map(|answer| answer.as_ref().map_or_else(|&busy| busy, |ready| ready.instance)).collect();
+            let instances: Vec<u64> = answers
+                .iter()
+                .map(|answer| answer.as_ref().map_or_else(|&busy| busy, |ready| ready.instance))
+                .collect();
             if let Some(twice) = (1..instances.len()).find(|&i| instances[..i].contains(&instances[i])) {
                 return Err(Error::Usage(format!("worker {} is named twice", self.workers[twice])));
             }
-            let Some(busy) = answers.iter().position(Result::is_err) else { return Ok(answers.into_iter().flatten().collect()) };
+            let Some(busy) = answers.iter().position(Result::is_err) else {
+                return Ok(answers.into_iter().flatten().collect());
+            };
             // Letting go of all, and at random moments, keeps two drivers from each holding half.
             drop(answers);
             if began.elapsed() > PATIENCE {
@@ -116,7 +121,13 @@ impl Driver<'_> {
         call().map_err(|cause| lost(address, &cause))
     }
 
-    fn listen(&self, index: usize, stream: &TcpStream, output: &dyn Fn(Vec<u8>) -> Result<()>, events: &Sender<(usize, Event)>) {
+    fn listen(
+        &self,
+        index: usize,
+        stream: &TcpStream,
+        output: &dyn Fn(Vec<u8>) -> Result<()>,
+        events: &Sender<(usize, Event)>,
+    ) {
         loop {
             let event = match protocol::receive(stream) {
                 Ok((Answer::Progress(stage, notes), _)) => {
@@ -156,7 +167,8 @@ impl Driver<'_> {
                 Ok((index, Event::Done(finished))) => done[index] = Some(finished),
                 Ok((_, Event::Failed(error @ Error::Lost { .. }))) => _ = blame.get_or_insert((error, Instant::now())),
                 Ok((index, Event::Failed(Error::Interrupted))) => {
-                    let dropped = Error::Lost { address: self.workers[index].clone(), reason: "it dropped the job".into() };
+                    let dropped =
+                        Error::Lost { address: self.workers[index].clone(), reason: "it dropped the job".into() };
                     blame.get_or_insert((dropped, Instant::now()));
                 }
                 Ok((index, Event::Failed(Error::Failed(message)))) => {
@@ -176,7 +188,9 @@ impl Driver<'_> {
         self.progress.begin(&first.name, same().map(|stage| stage.total).sum());
         let _ = self.progress.advance(same().map(|stage| stage.done).sum());
         let place = |(worker, stage): (&String, &Option<Stage>)| {
-            stage.as_ref().map(|stage| format!("{worker} {} {}%", stage.name, 100 * stage.done.min(stage.total) / stage.total.max(1)))
+            stage.as_ref().map(|stage| {
+                format!("{worker} {} {}%", stage.name, 100 * stage.done.min(stage.total) / stage.total.max(1))
+            })
         };
         self.progress.detail(self.workers.iter().zip(stages).filter_map(place).collect::<Vec<_>>().join(", "));
     }

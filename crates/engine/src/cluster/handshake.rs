@@ -53,7 +53,8 @@ fn check(theirs: &Greeting, ours: &Greeting) -> io::Result<()> {
     if theirs[..8] != *MAGIC {
         return Err(refusal("the other side is not recoflow".into()));
     } else if theirs[8..32] != ours[8..32] {
-        let version = recoflow_data::spelling::printable(String::from_utf8_lossy(&theirs[8..32]).trim_end_matches('\0'));
+        let version =
+            recoflow_data::spelling::printable(String::from_utf8_lossy(&theirs[8..32]).trim_end_matches('\0'));
         return Err(refusal(format!("the other side runs version {version}, and this one {VERSION}")));
     }
     Ok(())
@@ -67,7 +68,8 @@ fn wrong_secret() -> io::Error {
 fn read<const N: usize>(mut stream: &TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
     let (mut bytes, mut filled) = ([0; N], 0);
     while filled < N {
-        stream.set_read_timeout(Some(deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?))?;
+        stream
+            .set_read_timeout(Some(deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?))?;
         match stream.read(&mut bytes[filled..])? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => filled += count,

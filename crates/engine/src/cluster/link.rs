@@ -30,7 +30,8 @@ impl Link {
         // A peer may compute in silence for any time, so it is the kernel that watches for a cut link.
         socket.set_read_timeout(None)?;
         let (options, second) = (socket2::SockRef::from(&*socket), std::time::Duration::from_secs(1));
-        let probes = socket2::TcpKeepalive::new().with_time(second).with_interval(second).with_retries(SILENCE.as_secs() as u32);
+        let probes =
+            socket2::TcpKeepalive::new().with_time(second).with_interval(second).with_retries(SILENCE.as_secs() as u32);
         options.set_tcp_keepalive(&probes)?;
         #[cfg(target_os = "linux")]
         options.set_tcp_user_timeout(Some(SILENCE))?;

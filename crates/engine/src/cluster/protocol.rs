@@ -22,7 +22,11 @@ pub(super) enum Call {
     /// From a driver: take this worker for a job.
     Reserve,
     /// From another worker: the connection for one of the job's dataflows.
-    Join { job: u64, dataflow: usize, from: usize },
+    Join {
+        job: u64,
+        dataflow: usize,
+        from: usize,
+    },
     Start(Plan),
     Alive,
 }
@@ -41,8 +45,14 @@ pub(super) struct Plan {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Answer {
-    Busy { instance: u64 },
-    Ready { job: u64, threads: usize, instance: u64 },
+    Busy {
+        instance: u64,
+    },
+    Ready {
+        job: u64,
+        threads: usize,
+        instance: u64,
+    },
     Progress(Option<Stage>, Vec<String>),
     /// The frame's bytes are output for the driver.
     Output,
@@ -72,7 +82,8 @@ pub(super) fn receive<T: DeserializeOwned>(mut stream: &TcpStream) -> io::Result
     let mut lengths = [[0; 8]; 2];
     stream.read_exact(lengths.as_flattened_mut())?;
     let mut part = |length| {
-        let length = Some(u64::from_le_bytes(length)).filter(|&length| length <= MAX_FRAME).ok_or(io::ErrorKind::InvalidData)?;
+        let length =
+            Some(u64::from_le_bytes(length)).filter(|&length| length <= MAX_FRAME).ok_or(io::ErrorKind::InvalidData)?;
         let mut bytes = vec![0; length as usize];
         stream.read_exact(&mut bytes).map(|()| bytes)
     };

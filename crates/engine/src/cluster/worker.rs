@@ -68,7 +68,9 @@ impl WorkerServer {
                     Ok(_) if self.strangers.load(Relaxed) >= MAX_STRANGERS => {}
                     Ok((stream, from)) => {
                         self.strangers.fetch_add(1, Relaxed);
-                        scope.spawn(move || self.attend(stream, handler).map_err(|e| handler.log(&format!("refused {from}: {e}"))));
+                        scope.spawn(move || {
+                            self.attend(stream, handler).map_err(|e| handler.log(&format!("refused {from}: {e}")))
+                        });
                     }
                     // Out of file descriptors, most likely, which passes.
                     Err(_) => std::thread::sleep(HEARTBEAT),
@@ -106,7 +108,13 @@ impl WorkerServer {
         }
     }
 
-    fn take_job(&self, stream: &TcpStream, job: u64, joined: mpsc::Receiver<Joined>, handler: &impl Handler) -> io::Result<Answer> {
+    fn take_job(
+        &self,
+        stream: &TcpStream,
+        job: u64,
+        joined: mpsc::Receiver<Joined>,
+        handler: &impl Handler,
+    ) -> io::Result<Answer> {
         protocol::send(stream, &Answer::Ready { job, threads: self.threads, instance: self.instance }, &[])?;
         let mut plan: Plan = loop {
             if let (Call::Start(plan), _) = protocol::receive(stream)? {
@@ -115,7 +123,12 @@ impl WorkerServer {
         };
         let (began, work, progress) = (Instant::now(), plan.work.take(), Arc::new(Progress::default()));
         let (budget, worker) = (plan.memory.unwrap_or(usize::MAX).min(self.memory), plan.addresses[plan.index].clone());
-        handler.log(&format!("job from {} began, as worker {} of {}", stream.peer_addr()?, plan.index + 1, plan.addresses.len()));
+        handler.log(&format!(
+            "job from {} began, as worker {} of {}",
+            stream.peer_addr()?,
+            plan.index + 1,
+            plan.addresses.len()
+        ));
         let mesh = Arc::new(Mesh::new(plan, self.secret.clone(), Arc::clone(&progress), joined));
         // Linux resets the peak on this word.
         let _ = std::fs::write("/proc/self/clear_refs", "5");
@@ -129,24 +142,37 @@ impl WorkerServer {
             }
         });
         let writer = Mutex::new(stream);
-        let tell = |answer: &Answer, bytes: &[u8]| protocol::send(&lock(&writer), answer, bytes).map_err(|_| Error::Interrupted);
+        let tell = |answer: &Answer, bytes: &[u8]| {
+            protocol::send(&lock(&writer), answer, bytes).map_err(|_| Error::Interrupted)
+        };
         let report = || tell(&Answer::Progress(progress.stage(), progress.take_notes()), &[]);
         let outcome = std::thread::scope(|scope| {
             let (_working, ended) = mpsc::channel::<()>();
-            scope.spawn(move || while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) && report().is_ok() {});
+            scope.spawn(
+                move || while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) && report().is_ok() {},
+            );
             self.run(&mesh, &progress, budget, |team| handler.work(team, work, &|bytes| tell(&Answer::Output, &bytes)))
         });
         let _ = report();
 
         let outcome = outcome.map_err(|error| mesh.fault().filter(|_| error == Error::Interrupted).unwrap_or(error));
         let seconds = began.elapsed().as_secs_f64();
-        handler.log(&outcome.as_ref().map_or_else(|e| format!("job ended: {e}"), |_| format!("job done in {seconds:.1} s")));
-        let usage = Usage { worker, seconds, peak_memory_bytes: peak_memory(), bytes_sent: mesh.bytes_sent.load(Relaxed) };
+        handler.log(
+            &outcome.as_ref().map_or_else(|e| format!("job ended: {e}"), |_| format!("job done in {seconds:.1} s")),
+        );
+        let usage =
+            Usage { worker, seconds, peak_memory_bytes: peak_memory(), bytes_sent: mesh.bytes_sent.load(Relaxed) };
         Ok(outcome.map_or_else(Answer::Failed, |report| Answer::Done(report, usage)))
     }
 
     /// Runs a job on threads of its own, whose memory goes when they do.
-    fn run(&self, mesh: &Arc<Mesh>, progress: &Arc<Progress>, budget: usize, work: impl FnOnce(&Team) -> Result<Value> + Send) -> Result<Value> {
+    fn run(
+        &self,
+        mesh: &Arc<Mesh>,
+        progress: &Arc<Progress>,
+        budget: usize,
+        work: impl FnOnce(&Team) -> Result<Value> + Send,
+    ) -> Result<Value> {
         let job = || {
             let team = Team::in_cluster(Arc::clone(progress), budget, Arc::clone(mesh));
             let crashed = |_| Err(Error::Failed("the job crashed; the worker's log says where".into()));
@@ -154,7 +180,8 @@ impl WorkerServer {
             catch_unwind(AssertUnwindSafe(|| work(&team))).unwrap_or_else(crashed).inspect_err(|_| mesh.close())
         };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads);
-        pool.build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(job)).map_err(|e| Error::Failed(e.to_string()))?
+        pool.build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(job))
+            .map_err(|e| Error::Failed(e.to_string()))?
     }
 }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 use recoflow_als::{Peers, Shards};
-use recoflow_data::log::{Account, Action, Events, LogReader, NO_TIME};
+use recoflow_data::log::{Account, Action, Event, Events, LogReader, NO_TIME};
 use recoflow_data::time::DAY;
 use recoflow_data::{Ids, Interner, Key, KeyBytes, SHARDS, Spelled};
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,9 @@ impl Collected {
     pub fn for_each_time(&self, mut visit: impl FnMut(i64)) -> Result<()> {
         let mut buffer = Vec::new();
         let mut read = |partition: &Partition| {
-            partition.records.read(&self.spool, &mut buffer, 1, |records| records.iter().for_each(|record| visit(record.time())))
+            partition
+                .records
+                .read(&self.spool, &mut buffer, 1, |records| records.iter().for_each(|record| visit(record.time())))
         };
         self.partitions.iter().try_for_each(&mut read).map_err(|e| spool_error(&self.spool, e))
     }
@@ -115,7 +117,10 @@ pub(super) fn run(team: &Team, reader: &LogReader, scratch: &Path, memory: usize
         let shards = Shards::assigned(SHARDS, process, team.count());
         let partitions = &mut owners[shards.start * (PARTITIONS / SHARDS)..shards.end * (PARTITIONS / SHARDS)];
         let count = partitions.len();
-        partitions.iter_mut().enumerate().for_each(|(i, owner)| *owner = (process * threads + i * threads / count) as u32);
+        partitions
+            .iter_mut()
+            .enumerate()
+            .for_each(|(i, owner)| *owner = (process * threads + i * threads / count) as u32);
     }
 
     team.dataflow(|worker| {
@@ -134,19 +139,21 @@ pub(super) fn run(team: &Team, reader: &LogReader, scratch: &Path, memory: usize
 }
 
 /// Sorts a block's events into a packet for each thread that owns some of their users.
+#[inline(never)]
 fn address(block: &Events, owners: &[u32; PARTITIONS], threads: usize) -> Vec<(usize, Packet)> {
     let expected = block.events.len() / threads * 9 / 8 + 8;
     let empty = |to| (to, Packet { records: Vec::with_capacity(expected), ..Packet::default() });
     let mut packets: Vec<(usize, Packet)> = (0..threads).map(empty).collect();
-    for (i, event) in block.events.iter().enumerate() {
-        let (user, item) = (Spelled::new(&block.text, event.user.range()), Spelled::new(&block.text, event.item.range()));
-        let (_, packet) = &mut packets[owners[partition_of(user.hash)] as usize];
-        let (user, item) = (packet.long_ids.key(user), packet.long_ids.key(item));
-        packet.records.push(Record { user, item, stamp: event.time << 8 | i64::from(event.action.0), amount: event.amount });
-        if let Some(&id) = block.ids.get(i) {
-            packet.event_ids.push(id);
-        }
+    // In a pass of its own, so that no store below waits for a hash to learn its address.
+    let owner = |event: &Event| owners[partition_of(Spelled::new(&block.text, event.user.range()).hash())];
+    let addressees: Vec<u32> = block.events.iter().map(owner).collect();
+    for (event, &to) in block.events.iter().zip(&addressees) {
+        let (_, Packet { records, long_ids, .. }) = &mut packets[to as usize];
+        let user = long_ids.key(Spelled::new(&block.text, event.user.range()));
+        let item = long_ids.key(Spelled::new(&block.text, event.item.range()));
+        records.push(Record { user, item, stamp: event.time << 8 | i64::from(event.action.0), amount: event.amount });
     }
+    block.ids.iter().zip(&addressees).for_each(|(&id, &to)| packets[to as usize].1.event_ids.push(id));
     packets.retain(|(_, packet)| !packet.records.is_empty());
     packets
 }
@@ -158,7 +165,7 @@ struct Collector {
     spool: Spool,
     /// For each day, the number of events and the last one's time above [`NO_TIME`].
     days: Vec<[u64; 2]>,
-    numbers: [Vec<u32>; 2],
+    scratch: [Vec<u32>; 3],
     failure: Option<io::Error>,
 }
 
@@ -170,7 +177,7 @@ impl Collector {
             partitions: (0..PARTITIONS).map(|_| Partition::default()).collect(),
             spool,
             days: Vec::new(),
-            numbers: Default::default(),
+            scratch: Default::default(),
             failure: None,
         }
     }
@@ -182,25 +189,43 @@ impl Collector {
     }
 
     fn store(&mut self, packet: &Packet) -> io::Result<()> {
-        let [users, items] = &mut self.numbers;
+        let [users, items, places] = &mut self.scratch;
         self.users.number_all(packet.records.iter().map(|record| record.user), &packet.long_ids, users);
         self.items.number_all(packet.records.iter().map(|record| record.item), &packet.long_ids, items);
-        self.days.resize(DAYS as usize, [0; 2]);
-        for (i, (record, (&user, &item))) in packet.records.iter().zip(users.iter().zip(&*items)).enumerate() {
-            let partition = &mut self.partitions[partition_of(packet.long_ids.hash(record.user))];
+        places.clear();
+        places.extend(packet.records.iter().map(|record| partition_of(packet.long_ids.hash(record.user)) as u32));
+        for (i, (record, &place)) in packet.records.iter().zip(&*places).enumerate() {
+            let Partition { records, event_ids } = &mut self.partitions[place as usize];
             if let Some(&id) = packet.event_ids.get(i) {
-                while partition.event_ids.len() < partition.records.len() {
-                    partition.event_ids.push(0, &mut self.spool)?;
-                }
-                partition.event_ids.push(id, &mut self.spool)?;
+                (event_ids.len()..records.len()).try_for_each(|_| event_ids.push(0, &mut self.spool))?;
+                event_ids.push(id, &mut self.spool)?;
             }
-            partition.records.push(Record { user, item, stamp: record.stamp, amount: record.amount }, &mut self.spool)?;
-            if record.time() != NO_TIME {
-                let [count, last] = &mut self.days[(record.time() / DAY).clamp(0, DAYS - 1) as usize];
-                (*count, *last) = (*count + 1, (*last).max((record.time() - NO_TIME) as u64));
-            }
+            records.push(
+                Record { user: users[i], item: items[i], stamp: record.stamp, amount: record.amount },
+                &mut self.spool,
+            )?;
         }
+        self.count_days(&packet.records);
         Ok(())
+    }
+
+    fn count_days(&mut self, records: &[Record<Key>]) {
+        self.days.resize(DAYS as usize, [0; 2]);
+        let mut count = |time: i64, events: usize| {
+            if time != NO_TIME {
+                let [count, last] = &mut self.days[(time / DAY).clamp(0, DAYS - 1) as usize];
+                (*count, *last) = (*count + events as u64, (*last).max((time - NO_TIME) as u64));
+            }
+        };
+        // Most logs are in order of time, so most packets lie within one day.
+        let (first, last) = records
+            .iter()
+            .fold((i64::MAX, i64::MIN), |(first, last), record| (first.min(record.time()), last.max(record.time())));
+        if first / DAY == last / DAY {
+            count(last, records.len())
+        } else {
+            records.iter().for_each(|record| count(record.time(), 1))
+        }
     }
 
     fn check(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use recoflow_als::Csr;
-use recoflow_data::log::{Account, NO_TIME, Rule, Tally};
+use recoflow_data::log::{Account, NO_TIME, Rule, Sum, Tally};
 use recoflow_data::{Ids, Progress};
 
 use super::collect::{Collected, PARTITIONS, Partition, Record, partition_of, spool_error};
@@ -40,16 +40,13 @@ pub(super) struct Part {
     pub account: Account,
 }
 
-/// The events of one user and item.
-#[derive(Clone, Default)]
-struct Pair {
-    tally: Tally,
-    events: u64,
-    latest: i64,
-}
-
 /// A thread's users in hash order and, for each of its partitions, a part for each cut.
-pub(super) fn all(thread: Collected, columns: &[u32], cuts: &[(&Rule, Cut)], progress: &Progress) -> Result<(Ids, Vec<Vec<Part>>)> {
+pub(super) fn all(
+    thread: Collected,
+    columns: &[u32],
+    cuts: &[(&Rule, Cut)],
+    progress: &Progress,
+) -> Result<(Ids, Vec<Vec<Part>>)> {
     let order = thread.users.hash_order();
     let (mut sizes, mut rows) = (vec![0; PARTITIONS], vec![0; order.len()]);
     let users = thread.users.select(&order);
@@ -60,7 +57,9 @@ pub(super) fn all(thread: Collected, columns: &[u32], cuts: &[(&Rule, Cut)], pro
     let fold = |buffers: &mut [Vec<Record>; 2], (partition, users): (Partition, usize)| {
         progress.advance(partition.records.len() as u64)?;
         let source = Source { partition: &partition, spool: &thread.spool, rows: &rows, columns, users };
-        cuts.iter().map(|(rule, cut)| source.fold(rule, cut, buffers).map_err(|e| spool_error(&thread.spool, e))).collect()
+        cuts.iter()
+            .map(|(rule, cut)| source.fold(rule, cut, buffers).map_err(|e| spool_error(&thread.spool, e)))
+            .collect()
     };
     let filled = thread.partitions.into_par_iter().zip(sizes).filter(|(_, users)| *users > 0);
     Ok((users, filled.map_init(Default::default, fold).collect::<Result<_>>()?))
@@ -86,9 +85,16 @@ impl Source<'_> {
 
         let counts_events = settings.min_user_items > 1 || settings.min_item_users > 1;
         let rows = Csr::with_capacity(self.users, events.min(SLICE));
-        let mut out = Rows { part: Part { rows, events: Vec::new(), account: Account::default() }, counts_events, pairs: cut.pairs, row: Vec::new() };
-        let (rating, mut account, mut pair) = (rule.at(cut.as_of.time), Account::default(), Pair::default());
-        let mut merged = BTreeMap::<(u32, u32), Pair>::new();
+        let mut out = Rows {
+            part: Part { rows, events: Vec::new(), account: Account::default() },
+            sums: Vec::with_capacity(events.min(SLICE)),
+            counts_events,
+            pairs: cut.pairs,
+            row: Vec::new(),
+        };
+        let (rater, mut account, mut tally) = (rule.at(cut.as_of.time), Account::default(), Tally::default());
+        // For each user and item: the tally of the slices so far, its number of events, and the latest one's time.
+        let mut merged = BTreeMap::<[u32; 2], (Tally, usize, i64)>::new();
         self.partition.records.read(self.spool, records, if in_slices { SLICE } else { usize::MAX }, |records| {
             if !ids.is_empty() {
                 account.drop_rows("repeated event id", screen::drop_repeats(records, &ids));
@@ -99,27 +105,36 @@ impl Source<'_> {
             }
             account.used += records.len() as u64;
             sort(records, spare, self.users);
+            let time = |event: &Record| if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
             for events in records.chunk_by(|a, b| (a.user == b.user) & (a.item == b.item)) {
-                pair.tally.clear();
-                (pair.events, pair.latest) = (events.len() as u64, NO_TIME);
+                let first = &events[0];
+                if events.len() == 1 && !in_slices {
+                    out.push(
+                        [first.user, first.item],
+                        rater.sum_of_one(first.action(), time(first), first.amount),
+                        1,
+                        time(first),
+                    );
+                    continue;
+                }
+                tally.clear();
+                let mut latest = NO_TIME;
                 for event in events {
-                    let time = if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
-                    pair.tally.add(settings, event.action(), time, cut.as_of.time, event.amount);
-                    pair.latest = pair.latest.max(time);
+                    tally.add(settings, event.action(), time(event), cut.as_of.time, event.amount);
+                    latest = latest.max(time(event));
                 }
                 if in_slices {
-                    let sum = merged.entry((events[0].user, events[0].item)).or_default();
-                    sum.tally.merge(&pair.tally);
-                    (sum.events, sum.latest) = (sum.events + pair.events, sum.latest.max(pair.latest));
-                } else if let Some(rating) = rating(&pair.tally) {
-                    out.push(events[0].user, events[0].item, rating, &pair);
+                    let pair = merged.entry([first.user, first.item]).or_insert((Tally::default(), 0, NO_TIME));
+                    pair.0.merge(&tally);
+                    (pair.1, pair.2) = (pair.1 + events.len(), pair.2.max(latest));
+                } else {
+                    out.push([first.user, first.item], rater.sum(&tally), events.len(), latest);
                 }
             }
         })?;
-        for ((user, item), pair) in merged {
-            rating(&pair.tally).into_iter().for_each(|rating| out.push(user, item, rating, &pair));
-        }
+        merged.iter().for_each(|(&pair, (tally, events, latest))| out.push(pair, rater.sum(tally), *events, *latest));
         out.skip_to(self.users);
+        out.part.rows.values_mut().iter_mut().zip(out.sums).for_each(|(rating, sum)| *rating = rater.rating(sum));
         Ok(Part { account, ..out.part })
     }
 
@@ -128,7 +143,8 @@ impl Source<'_> {
         let (mut early, mut late) = (0, 0);
         records.retain_mut(|record| {
             (record.user, record.item) = (self.rows[record.user as usize], self.columns[record.item as usize]);
-            let (is_early, is_late) = (record.time() < cut.from && record.time() != NO_TIME, record.time() > cut.as_of.until);
+            let (is_early, is_late) =
+                (record.time() < cut.from && record.time() != NO_TIME, record.time() > cut.as_of.until);
             (early, late) = (early + u64::from(is_early & !is_late), late + u64::from(is_late));
             !(is_early | is_late)
         });
@@ -140,27 +156,31 @@ impl Source<'_> {
 /// Builds a part from ratings that come in order of user and item.
 struct Rows {
     part: Part,
+    /// One for each entry of the part, whose ratings are filled in last.
+    sums: Vec<Sum>,
     counts_events: bool,
     pairs: Pairs,
-    /// The current user's items, ratings, events and latest times, when not all will be kept.
-    row: Vec<(u32, f32, u64, i64)>,
+    /// The current user's items, sums, events and latest times, when not all will be kept.
+    row: Vec<(u32, Sum, usize, i64)>,
 }
 
 impl Rows {
     #[inline(always)]
-    fn push(&mut self, user: u32, item: u32, rating: f32, pair: &Pair) {
+    fn push(&mut self, [user, item]: [u32; 2], sum: Option<Sum>, events: usize, latest: i64) {
+        let Some(sum) = sum else { return };
         if self.part.rows.rows() < user as usize {
             self.skip_to(user as usize);
         }
         match self.pairs {
-            Pairs::All => self.keep(item, rating, pair.events),
-            _ => self.row.push((item, rating, pair.events, pair.latest)),
+            Pairs::All => self.keep(item, sum, events),
+            _ => self.row.push((item, sum, events, latest)),
         }
     }
 
     #[inline(always)]
-    fn keep(&mut self, item: u32, rating: f32, events: u64) {
-        self.part.rows.push(item, rating);
+    fn keep(&mut self, item: u32, sum: Sum, events: usize) {
+        self.part.rows.push(item, 0.0);
+        self.sums.push(sum);
         if self.counts_events {
             self.part.events.push(events.try_into().unwrap_or(u32::MAX));
         }
@@ -169,11 +189,11 @@ impl Rows {
     /// Ends the current user's row, and adds empty ones until there are `rows`.
     fn skip_to(&mut self, rows: usize) {
         let mut row = std::mem::take(&mut self.row);
-        let liked = row.iter().filter(|(_, rating, ..)| *rating > 0.0 && row.len() > 1);
+        let liked = row.iter().filter(|(_, sum, ..)| sum.is_liked() && row.len() > 1);
         let last = liked.max_by_key(|(.., latest)| *latest).map(|(item, ..)| *item);
-        for (item, rating, events, _) in row.drain(..) {
+        for (item, sum, events, _) in row.drain(..) {
             if (Some(item) == last) == (self.pairs == Pairs::OnlyLast) {
-                self.keep(item, rating, events);
+                self.keep(item, sum, events);
             }
         }
         self.row = row;

@@ -64,7 +64,11 @@ impl Events {
         let mut seconds = vec![0u64; 86_400];
         for thread in &self.threads {
             thread.for_each_time(|time| {
-                usize::try_from((time - day_start).div_euclid(1000)).ok().and_then(|at| seconds.get_mut(at)).into_iter().for_each(|n| *n += 1)
+                usize::try_from((time - day_start).div_euclid(1000))
+                    .ok()
+                    .and_then(|at| seconds.get_mut(at))
+                    .into_iter()
+                    .for_each(|n| *n += 1)
             })?;
         }
         let is_reached = |&count: &u64| wanted.checked_sub(count).map(|rest| wanted = rest).is_none();
@@ -78,10 +82,16 @@ impl Events {
         team.progress.begin("rate", self.threads.iter().map(|thread| thread.events).sum());
         let (mut users, mut parts) = (Ids::default(), Vec::from_iter(cuts.iter().map(|_| Vec::new())));
         let progress = &*team.progress;
-        let folded = self.threads.into_par_iter().zip(columns).map(|(thread, columns)| fold::all(thread, &columns, cuts, progress));
+        let folded = self
+            .threads
+            .into_par_iter()
+            .zip(columns)
+            .map(|(thread, columns)| fold::all(thread, &columns, cuts, progress));
         for (ids, partitions) in folded.collect::<Result<Vec<_>>>()? {
             users.append(&ids);
-            partitions.into_iter().for_each(|by_cut| parts.iter_mut().zip(by_cut).for_each(|(all, part)| all.push(part)));
+            partitions
+                .into_iter()
+                .for_each(|by_cut| parts.iter_mut().zip(by_cut).for_each(|(all, part)| all.push(part)));
         }
         let finish = |(parts, (rule, _)): (Vec<fold::Part>, &(&Rule, Cut))| {
             let (ratings, own) = prune::assemble(team, &users, &items, parts, &rule.settings)?;

@@ -9,7 +9,13 @@ use super::fold::Part;
 use crate::{Ratings, Result, Team};
 
 /// The ratings, and this worker's account of the events that reached the parts.
-pub(super) fn assemble(team: &Team, users: &Ids, items: &Ids, mut parts: Vec<Part>, settings: &RatingSettings) -> Result<(Ratings, Account)> {
+pub(super) fn assemble(
+    team: &Team,
+    users: &Ids,
+    items: &Ids,
+    mut parts: Vec<Part>,
+    settings: &RatingSettings,
+) -> Result<(Ratings, Account)> {
     let (least_users, least_items) = (settings.min_item_users.max(1), settings.min_user_items as usize);
     // Dropping an item can leave a user with too few, and the other way round.
     let counts = loop {
@@ -19,11 +25,15 @@ pub(super) fn assemble(team: &Team, users: &Ids, items: &Ids, mut parts: Vec<Par
         };
         let shares = parts.par_chunks(parts.len() / rayon::current_num_threads().min(8) + 1);
         let shares: Vec<Vec<u32>> = shares.map(|parts| parts.iter().fold(vec![0; items.len()], count)).collect();
-        let counts = team.total((0..items.len()).map(|item| shares.iter().map(|share| share[item]).sum::<u32>()).collect())?;
+        let counts =
+            team.total((0..items.len()).map(|item| shares.iter().map(|share| share[item]).sum::<u32>()).collect())?;
         if least_users == 1 && least_items <= 1 {
             break counts;
         }
-        let dropped = parts.par_iter_mut().map(|part| prune(part, |item| counts[item as usize] >= least_users, least_items)).sum();
+        let dropped = parts
+            .par_iter_mut()
+            .map(|part| prune(part, |item| counts[item as usize] >= least_users, least_items))
+            .sum();
         if team.total::<usize>(vec![dropped])?[0] == 0 {
             break counts;
         }

@@ -8,10 +8,14 @@ use super::collect::Record;
 ///
 /// The id alone would not do: systems number their events independently, and an order's lines share its id.
 pub(super) fn drop_repeats(records: &mut Vec<Record>, ids: &[u64]) -> u64 {
-    let mut tagged: Vec<(u64, Record)> = ids.iter().copied().chain(std::iter::repeat(0)).zip(records.drain(..)).collect();
-    let (before, identity) = (tagged.len(), |(id, record): &(u64, Record)| (*id, record.user, record.item, record.action()));
+    let mut tagged: Vec<(u64, Record)> =
+        ids.iter().copied().chain(std::iter::repeat(0)).zip(records.drain(..)).collect();
+    let (before, identity) =
+        (tagged.len(), |(id, record): &(u64, Record)| (*id, record.user, record.item, record.action()));
     tagged.sort_unstable_by(|a, b| {
-        a.0.cmp(&b.0).then_with(|| (identity(a), a.1.time(), a.1.amount.to_bits()).cmp(&(identity(b), b.1.time(), b.1.amount.to_bits())))
+        a.0.cmp(&b.0).then_with(|| {
+            (identity(a), a.1.time(), a.1.amount.to_bits()).cmp(&(identity(b), b.1.time(), b.1.amount.to_bits()))
+        })
     });
     tagged.dedup_by(|a, b| a.0 != 0 && identity(a) == identity(b));
     records.extend(tagged.iter().map(|(_, record)| *record));

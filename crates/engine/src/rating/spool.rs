@@ -81,7 +81,13 @@ impl<T: Pod> List<T> {
     }
 
     /// Passes the values, in order, through `buffer`: `visit` is called when it holds `most` or more, and at the end.
-    pub fn read(&self, spool: &Spool, buffer: &mut Vec<T>, most: usize, mut visit: impl FnMut(&mut Vec<T>)) -> io::Result<()> {
+    pub fn read(
+        &self,
+        spool: &Spool,
+        buffer: &mut Vec<T>,
+        most: usize,
+        mut visit: impl FnMut(&mut Vec<T>),
+    ) -> io::Result<()> {
         buffer.clear();
         for block in &self.full {
             match (block, &spool.file) {

@@ -45,7 +45,8 @@ impl Timeline {
         let (past, future) = days.split_at(days.partition_point(|&(_, last)| last <= now + DAY));
         // A log that runs on into the future without a break has a clock that is ahead, not stray dates.
         let is_apart = past.last().zip(future.first()).is_some_and(|(before, after)| after.1 - before.1 > 2 * DAY);
-        let is_few = events(future) as f64 <= STRAY_SHARE * events(past) as f64 || (is_apart && events(future) <= events(past));
+        let is_few =
+            events(future) as f64 <= STRAY_SHARE * events(past) as f64 || (is_apart && events(future) <= events(past));
         let possible = if is_few { past } else { &days[..] };
 
         let (allowed, mut after, mut plausible) = (STRAY_SHARE * events(possible) as f64, 0, possible.len());
@@ -59,7 +60,11 @@ impl Timeline {
         }
         let time = possible[..plausible].last()?.1;
         let until = possible.iter().map(|(_, last)| *last).take_while(|&last| last <= time.max(now + DAY)).last()?;
-        Some(AsOf { time, until, strays: days[plausible..].last().map(|(_, last)| (events(&days[plausible..]), *last)) })
+        Some(AsOf {
+            time,
+            until,
+            strays: days[plausible..].last().map(|(_, last)| (events(&days[plausible..]), *last)),
+        })
     }
 
     /// The start of the day in which `share` of the events up to `until` is reached, and how many of its events that takes.

@@ -56,15 +56,21 @@ impl<'a> Behaviour<'a> {
         let lean = self.shop.random(1, (age / 15 * 2 + i32::from(is_woman)) as u64).u32(..self.niches);
         let first = (lean + long_tail(&mut random, self.niches, 0.7)) % self.niches;
         let related = (first + 1 + random.u32(..3)) % self.niches;
-        Person { age, gender: if is_woman { "female" } else { "male" }, tastes: [first, related, long_tail(&mut random, self.niches, 0.5)] }
+        Person {
+            age,
+            gender: if is_woman { "female" } else { "male" },
+            tastes: [first, related, long_tail(&mut random, self.niches, 0.5)],
+        }
     }
 
     fn item(&self, random: &mut Rng, niche: u32, week: i64) -> u32 {
         let size = (self.shop.items - niche).div_ceil(self.niches);
-        niche + self.niches * match random.u8(..100) {
-            ..8 => self.shop.random(2, (week as u64) << 32 | u64::from(niche)).u32(..size),
-            _ => long_tail(random, size, 0.9),
-        }
+        niche
+            + self.niches
+                * match random.u8(..100) {
+                    ..8 => self.shop.random(2, (week as u64) << 32 | u64::from(niche)).u32(..size),
+                    _ => long_tail(random, size, 0.9),
+                }
     }
 
     /// Some rows of the log, which is in order of time.

@@ -37,7 +37,15 @@ pub struct Shop {
 
 impl Default for Shop {
     fn default() -> Self {
-        Shop { users: 10_000, items: 2_000, events: 500_000, days: 90, seed: 0, ids: IdStyle::Number, format: Format::Csv }
+        Shop {
+            users: 10_000,
+            items: 2_000,
+            events: 500_000,
+            days: 90,
+            seed: 0,
+            ids: IdStyle::Number,
+            format: Format::Csv,
+        }
     }
 }
 
@@ -70,17 +78,28 @@ impl Context {
     pub fn generate(&self, shop: &Shop, out: &Location) -> Result<Report> {
         let sizes = [(shop.users.into(), 4e9), (shop.items.into(), 4e9), (shop.events, 1e13), (shop.days.into(), 15e3)];
         if sizes.iter().any(|&(size, most): &(u64, f64)| size == 0 || size as f64 > most) {
-            return Err(Error::Usage("a shop needs 1 to 4e9 users and items, 1 to 1e13 events, and 1 to 15,000 days".into()));
+            return Err(Error::Usage(
+                "a shop needs 1 to 4e9 users and items, 1 to 1e13 events, and 1 to 15,000 days".into(),
+            ));
         }
         let (output, behaviour, progress) = (Output::folder(out, MANIFEST)?, Behaviour::new(shop), &*self.progress);
         progress.begin("generate", shop.events + u64::from(shop.users) + u64::from(shop.items));
-        let table = |name: &str, schema: &[(&str, Type)], rows: u64, columns: &(dyn Fn(std::ops::Range<u64>) -> Vec<Column<'static>> + Sync)| {
+        let table = |name: &str,
+                     schema: &[(&str, Type)],
+                     rows: u64,
+                     columns: &(dyn Fn(std::ops::Range<u64>) -> Vec<Column<'static>> + Sync)| {
             let name = format!("{name}.{}", shop.format.extension());
-            write::table(&output.draft().folder.join(&name), shop.format, schema, rows.div_ceil(BATCH) as usize, |batch, encoder| {
-                let rows = batch as u64 * BATCH..rows.min((batch as u64 + 1) * BATCH);
-                progress.advance(rows.end - rows.start)?;
-                encoder.encode(&columns(rows))
-            })?;
+            write::table(
+                &output.draft().folder.join(&name),
+                shop.format,
+                schema,
+                rows.div_ceil(BATCH) as usize,
+                |batch, encoder| {
+                    let rows = batch as u64 * BATCH..rows.min((batch as u64 + 1) * BATCH);
+                    progress.advance(rows.end - rows.start)?;
+                    encoder.encode(&columns(rows))
+                },
+            )?;
             Ok::<_, Error>(name)
         };
         let text = |name| (name, Type::Text);
@@ -95,13 +114,15 @@ impl Context {
         };
         let items = |rows: std::ops::Range<u64>| {
             let numbers = rows.start as u32..rows.end as u32;
-            let products: Vec<_> = numbers.clone().map(|item| products::product(shop, item, behaviour.niche_of(item))).collect();
+            let products: Vec<_> =
+                numbers.clone().map(|item| products::product(shop, item, behaviour.niche_of(item))).collect();
             let column = |i: usize| Column::Each(products.iter().map(|product| &product[i]).collect());
             vec![shop.ids("SKU", numbers), column(0), column(1), column(2)]
         };
         let users = |rows: std::ops::Range<u64>| {
             let numbers = rows.start as u32..rows.end as u32;
-            let (ages, genders): (Vec<i32>, Ids) = numbers.clone().map(|user| behaviour.person(user)).map(|p| (p.age, p.gender)).unzip();
+            let (ages, genders): (Vec<i32>, Ids) =
+                numbers.clone().map(|user| behaviour.person(user)).map(|p| (p.age, p.gender)).unzip();
             vec![shop.ids("user", numbers), Column::Int(ages), Column::Each(genders)]
         };
 
@@ -109,14 +130,30 @@ impl Context {
         let parts = report.timed("generate", |_| {
             self.alone(|_| {
                 Ok(vec![
-                    table("events", &[text("user"), text("item"), text("action"), ("time", Type::Long)], shop.events, &events)?,
-                    table("items", &[text("item"), text("title"), text("category"), text("parent_category")], shop.items.into(), &items)?,
+                    table(
+                        "events",
+                        &[text("user"), text("item"), text("action"), ("time", Type::Long)],
+                        shop.events,
+                        &events,
+                    )?,
+                    table(
+                        "items",
+                        &[text("item"), text("title"), text("category"), text("parent_category")],
+                        shop.items.into(),
+                        &items,
+                    )?,
                     table("users", &[text("user"), ("age", Type::Int), text("gender")], shop.users.into(), &users)?,
                 ])
             })
         })?;
-        output.finish_folder("shop", parts, serde_json::json!({ "table": format!("events.{}", shop.format.extension()) }))?;
-        [("events", shop.events as usize), ("items", shop.items as usize), ("users", shop.users as usize)].into_iter().for_each(|(what, count)| report.count(what, count));
+        output.finish_folder(
+            "shop",
+            parts,
+            serde_json::json!({ "table": format!("events.{}", shop.format.extension()) }),
+        )?;
+        [("events", shop.events as usize), ("items", shop.items as usize), ("users", shop.users as usize)]
+            .into_iter()
+            .for_each(|(what, count)| report.count(what, count));
         Ok(report)
     }
 }

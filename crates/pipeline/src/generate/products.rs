@@ -11,8 +11,20 @@ const DEPARTMENTS: [(&str, [&str; 6]); 6] = [
     ("Garden", ["Watering Can", "Planter", "Pruning Shears", "Hammock", "Bird Feeder", "Hose"]),
 ];
 
-const STYLES: [&str; 12] =
-    ["Classic", "Compact", "Deluxe", "Everyday", "Featherweight", "Heritage", "Modern", "Pro", "Rugged", "Slim", "Travel", "Vintage"];
+const STYLES: [&str; 12] = [
+    "Classic",
+    "Compact",
+    "Deluxe",
+    "Everyday",
+    "Featherweight",
+    "Heritage",
+    "Modern",
+    "Pro",
+    "Rugged",
+    "Slim",
+    "Travel",
+    "Vintage",
+];
 const COLOURS: [&str; 10] = ["Amber", "Black", "Coral", "Green", "Grey", "Indigo", "Ivory", "Navy", "Red", "Teal"];
 
 /// An item's title, category and parent category.

@@ -1,0 +1,132 @@
+"""One task of one peer, on its best footing. Prints the seconds that the task took, as JSON.
+
+Each task imports its own library, so that no other counts towards its memory.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Report = dict[str, Any]
+THREADS = len(os.sched_getaffinity(0))
+WEIGHTS = {"view": 1.0, "favorite": 2.0, "cart": 3.0, "purchase": 5.0}
+HALF_LIFE = 30 * 86_400
+
+
+def train(
+    library: str, ratings: str, out: str, rank: int, iterations: int, exact: bool, alpha: float, reg: float
+) -> Report:
+    """Pays for reading the file and building the matrix, but not for writing."""
+    import numpy as np
+    import threadpoolctl
+
+    from models import read_ratings
+
+    if library == "irspack":
+        from irspack import IALSRecommender
+    else:
+        from implicit.cpu.als import AlternatingLeastSquares
+
+    began = time.perf_counter()
+    matrix = read_ratings(Path(ratings))[0]
+    matrix.data *= alpha
+    loaded = time.perf_counter()
+    if library == "irspack":
+        same_objective = {"loss_type": "ORIGINAL", "alpha0": 1, "nu": 0, "reg": reg}
+        how = {"solver_type": "CHOLESKY" if exact else "CG", "train_epochs": iterations, "n_threads": THREADS}
+        model = IALSRecommender(matrix, n_components=rank, **same_objective, **how).learn()
+        users, items = model.get_user_embedding(), model.get_item_embedding()
+    else:
+        matrix.data += 1
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            model = AlternatingLeastSquares(rank, reg, iterations=iterations, use_cg=not exact, num_threads=THREADS)
+            model.fit(matrix, show_progress=False)
+        users, items = model.user_factors, model.item_factors
+    ended = time.perf_counter()
+    np.savez(out, users=users, items=items)
+    return {"seconds": ended - began, "iteration": (ended - loaded) / iterations}
+
+
+def top(library: str, ratings: str, model: str, count: int, sample: int) -> Report:
+    """Starts and ends in memory. Times about `sample` users, and scales that to all."""
+    import numpy as np
+
+    from models import read_factors, read_ratings
+
+    matrix, user_ids, item_ids = read_ratings(Path(ratings))
+    users, items = read_factors(Path(model, "users"), user_ids), read_factors(Path(model, "items"), item_ids)
+    rows = np.arange(0, len(users), max(1, len(users) // sample))
+    seen = matrix[rows]
+    if library == "implicit":
+        from implicit.cpu.als import AlternatingLeastSquares
+
+        recommender = AlternatingLeastSquares(users.shape[1], num_threads=THREADS)
+        recommender.user_factors, recommender.item_factors = users, items
+        began = time.perf_counter()
+        lists = recommender.recommend(rows, seen, N=count)[0]
+    else:
+        import faiss
+
+        # It is spared the removal of seen items.
+        index = faiss.IndexFlatIP(items.shape[1])
+        index.add(items)
+        began = time.perf_counter()
+        lists = index.search(users[rows], count)[1]
+    seconds = (time.perf_counter() - began) * len(users) / len(rows)
+    some = {
+        user_ids[row].as_py(): item_ids.take(found).to_pylist() for row, found in zip(rows[:200], lists, strict=False)
+    }
+    return {"seconds": seconds, "lists": some}
+
+
+def duckdb_rate(log: str, out: str, as_of: int) -> Report:
+    """Is told the as-of time, which spares it a pass."""
+    import duckdb
+
+    weight = (
+        "CASE action " + " ".join(f"WHEN '{name}' THEN {value}::DOUBLE" for name, value in WEIGHTS.items()) + " END"
+    )
+    rating = f"ln(1 + sum({weight} * pow(2, (time - {as_of}) / {HALF_LIFE})))::FLOAT"
+    connection = duckdb.connect(config={"threads": THREADS, "preserve_insertion_order": False})
+    connection.execute("SET enable_progress_bar = false")
+    began = time.perf_counter()
+    connection.execute(f"""COPY (SELECT "user", item, {rating} AS rating FROM '{log}' GROUP BY 1, 2) TO '{out}'""")
+    return {"seconds": time.perf_counter() - began}
+
+
+def polars_rate(log: str, out: str, as_of: int, engine: Any) -> Report:
+    import polars as pl
+
+    began = time.perf_counter()
+    scanners: dict[str, Callable[[str], Any]] = {".parquet": pl.scan_parquet, ".jsonl": pl.scan_ndjson}
+    events = scanners.get(Path(log).suffix, pl.scan_csv)(log)
+    decay = ((pl.col("time") - as_of) * (0.6931471805599453 / HALF_LIFE)).exp()
+    worth = events.select("user", "item", rating=pl.col("action").replace_strict(WEIGHTS) * decay)
+    sums = worth.group_by("user", "item").agg(pl.col("rating").sum())
+    sums.with_columns(pl.col("rating").log1p().cast(pl.Float32)).sink_parquet(out, compression="lz4", engine=engine)
+    return {"seconds": time.perf_counter() - began}
+
+
+def spark_train(ratings: str, out: str, rank: int, iterations: int, reg: float, nonnegative: bool) -> Report:
+    """Explicit ALS. The JVM has started, and is warm from a small fit."""
+    from pyspark.ml.recommendation import ALS
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.builder.master(f"local[{THREADS}]").config("spark.driver.memory", "12g")
+    spark = builder.config("spark.ui.enabled", "false").config("spark.sql.shuffle.partitions", THREADS).getOrCreate()
+    frame = spark.read.parquet(ratings).selectExpr("int(user) AS user", "int(item) AS item", "rating")
+    als = ALS(rank=rank, regParam=reg, nonnegative=nonnegative, numUserBlocks=THREADS, numItemBlocks=THREADS)
+    als.setMaxIter(1).fit(frame.limit(20_000))
+    began = time.perf_counter()
+    model = als.setMaxIter(iterations).fit(frame)
+    seconds = time.perf_counter() - began
+    model.write().overwrite().save(out)
+    return {"seconds": seconds}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -1,0 +1,59 @@
+//! Whole numbers to and from text, eight digits at a time.
+
+const ZEROS: u64 = 0x3030_3030_3030_3030;
+
+/// The number in eight bytes that each hold a digit's value, the first lowest.
+#[inline(always)]
+pub(crate) fn eight_digits(word: u64) -> Option<u32> {
+    let valid = (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xF0F0_F0F0_F0F0_F0F0 == 0;
+    let pairs = (word.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    valid.then_some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as u32)
+}
+
+/// Up to 18 digits, and nothing else.
+#[inline(always)]
+pub(crate) fn digits(text: &[u8]) -> Option<i64> {
+    if text.is_empty() || text.len() > 18 {
+        return None;
+    }
+    let (number, rest) = match text.split_first_chunk() {
+        Some((eight, rest)) => (eight_digits(u64::from_le_bytes(*eight) ^ ZEROS)?.into(), rest),
+        None => (0, text),
+    };
+    rest.iter().try_fold(number, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
+}
+
+/// Appends a number. Up to eight digits take no branch on how many there are.
+#[inline(always)]
+pub(crate) fn append_integer<T: itoa::Integer + TryInto<u32>>(text: &mut Vec<u8>, number: T) {
+    let Ok(small @ 1..100_000_000) = number.try_into() else {
+        return text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    };
+    let fours = u64::from(small / 10_000) | u64::from(small % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007F_0000_007F;
+    let pairs = (fours - 100 * hundreds) << 16 | hundreds;
+    let tens = ((pairs * 103) >> 10) & 0x000F_000F_000F_000F;
+    let word = (pairs - 10 * tens) << 8 | tens;
+    let leading = word.trailing_zeros() / 8;
+    text.extend_from_slice(&((word | ZEROS) >> (8 * leading)).to_le_bytes());
+    text.truncate(text.len() - leading as usize);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_length_go_there_and_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200_000 {
+            let (number, mut text) = (random.i64(0..10i64.pow(18)) >> random.u32(..60), Vec::new());
+            append_integer(&mut text, number);
+            assert_eq!((&text[..], digits(&text)), (number.to_string().as_bytes(), Some(number)));
+            let at = random.usize(..text.len());
+            text[at] = random.u8(..);
+            assert_eq!(digits(&text).is_some(), text[at].is_ascii_digit());
+        }
+    }
+}
