@@ -44,9 +44,8 @@ for flags, settings in [
     recoflow(f"import early --out imported --ratings ratings.parquet --regularization 0.2 {flags}")
     assert_scores("imported", "ratings.parquet", predictions(early.transform(ratings)))
     # From Spark's second iteration, two of ours arrive at Spark's fourth.
-    recoflow(
-        f"train ratings.parquet --out continued --warm-start imported --iterations 2 --rank 6 --regularization 0.2 {flags}"
-    )
+    same = f"--rank 6 --regularization 0.2 {flags}"
+    recoflow(f"train ratings.parquet --out continued --warm-start imported --iterations 2 {same}")
     assert_scores("continued", "ratings.parquet", predictions(als.setMaxIter(4).fit(ratings).transform(ratings)), 2e-3)
 
 recoflow("export continued --out exported")

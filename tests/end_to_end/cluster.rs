@@ -135,8 +135,9 @@ fn a_busy_worker_is_waited_for_and_then_refused() {
 
     let mut endless = shop
         .command(&format!(
-            "train ratings.parquet --rank 256 --iterations 100000 --out model --checkpoint-seconds 5 {flag}"
+            "train ratings.parquet --rank 256 --iterations 100000 --out model --checkpoint-seconds 2 {flag}"
         ))
+        .stderr(Stdio::null())
         .spawn()
         .unwrap();
     wait_until("the job has its worker", || shop.path("model.checkpoint").exists());

@@ -119,6 +119,13 @@ fn several_sources_each_with_its_own_spelling() {
 }
 
 #[test]
+fn a_json_field_that_only_late_records_have_still_counts() {
+    let (shop, early) = (Shop::new(), "{\"user\": \"U\", \"item\": \"A\"}\n".repeat(20_000));
+    shop.settings(PLAIN).write("log.jsonl", early + r#"{"user": "U", "item": "A", "quantity": -5000}"#);
+    assert_eq!(shop.rate("log.jsonl").0, ratings(&[("U", "A", 15_000.0)]));
+}
+
+#[test]
 fn files_that_other_programs_wrote_and_read() {
     Shop::new().python("interchange.py");
 }

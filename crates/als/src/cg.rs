@@ -15,9 +15,6 @@ use crate::{Isa, Row};
 /// How many ratings ahead factor rows are requested from memory.
 const AHEAD: usize = 16;
 
-/// A row stops once its squared, preconditioned residual has fallen to this share of where it began.
-const ENOUGH: f32 = 1e-2;
-
 pub(crate) fn solve(isa: Isa, terms: &Terms, gramian: &Diagonal, steps: usize, block: Block<'_>, rows: &mut [Line]) {
     macro_rules! by_width {
         ($($width:literal),*) => {
@@ -44,6 +41,8 @@ fn solve_width<const W: usize>(
         gramian: &gramian.weighted.as_chunks().0[0],
         per_weight: &gramian.per_column.as_chunks().0[0],
         steps,
+        // Whoever asks for more steps wants more digits.
+        enough: 0.1f32.powi(steps.min(13) as i32 - 1),
         groups: Vec::new(),
     };
     dispatch!(isa, s => {
@@ -67,6 +66,8 @@ struct RowSolver<'a, const W: usize> {
     gramian: &'a [Line; W],
     per_weight: &'a [Line; W],
     steps: usize,
+    /// A row stops once its squared, preconditioned residual has fallen to this share of where it began.
+    enough: f32,
     groups: Vec<Group<'a, W>>,
 }
 
@@ -94,7 +95,7 @@ impl<const W: usize> RowSolver<'_, W> {
             direction[l] = s.mul(inverse[l], residual[l]);
         }
         let mut size = dot(s, &residual, &direction);
-        let enough = (size * ENOUGH).max(f32::MIN_POSITIVE);
+        let enough = (size * self.enough).max(f32::MIN_POSITIVE);
         for step in 1..=self.steps {
             let mut image = zero;
             for l in 0..W {

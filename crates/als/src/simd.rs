@@ -22,7 +22,7 @@ pub(crate) fn floats_mut(lines: &mut [Line]) -> &mut [f32] {
 }
 
 /// An instruction set that this processor has.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Isa {
     #[cfg(target_arch = "x86_64")]
     Avx512(pulp::x86::V4),
@@ -58,6 +58,12 @@ impl Isa {
             Isa::Neon(_) => "neon",
             Isa::Scalar => "scalar",
         }
+    }
+}
+
+impl std::fmt::Debug for Isa {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
     }
 }
 

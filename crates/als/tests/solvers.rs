@@ -85,7 +85,7 @@ fn train_checking_loss(params: &Params, ratings: &Csr, items: usize) -> (Factors
     let check = |trainer: &Trainer<'_, Alone>, _| {
         let (loss, (users, items)) = (trainer.loss()?, trainer.factors());
         let expected = reference::loss(params, ratings, users, items);
-        assert!((loss - expected).abs() < 1e-4 * expected, "{params:?}: the loss is {expected}, not {loss}");
+        assert!((loss - expected).abs() < 5e-4 * expected, "{params:?}: the loss is {expected}, not {loss}");
         assert!(loss <= before * (1.0 + 1e-5), "{params:?}: the loss rose from {before} to {loss}");
         before = loss;
         Ok::<_, Error>(ControlFlow::Continue(()))

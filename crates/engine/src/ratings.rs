@@ -1,7 +1,7 @@
 //! One worker's share of a rating matrix, with its ids.
 
 use rayon::prelude::*;
-use recoflow_als::{Csr, Peers, Shards};
+use recoflow_als::{Csr, Peers, Row, Shards};
 use recoflow_data::Ids;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, Format, Type};
@@ -47,7 +47,7 @@ impl Ratings {
     /// Those of other users and items are left out.
     pub fn over(&self, users: &Ids, items: &Ids) -> Csr {
         let columns = places(&self.items, items);
-        let row = |row: u32| (row != NONE).then(|| self.matrix.row(row as usize)).unwrap_or_default().iter();
+        let row = |row: u32| (if row == NONE { Row::default() } else { self.matrix.row(row as usize) }).iter();
         let renumbered =
             |(item, rating): (u32, f32)| Some((columns[item as usize], rating)).filter(|(to, _)| *to != NONE);
         Csr::from_rows(places(users, &self.users).into_iter().map(|user| row(user).filter_map(renumbered)))

@@ -66,10 +66,13 @@ pub(super) struct Parser {
     settled: OnceLock<Option<Clock>>,
 }
 
+/// A name's length, and its first and last eight bytes.
+type Outline = (usize, [u64; 2]);
+
 /// The action names of one block, each looked up once.
 struct Names {
-    /// The names that were met last, by their length and their ends, each with its number and meaning.
-    recent: [((usize, [u64; 2]), u32, Option<Action>); 64],
+    /// The names that were met last, each with its number and meaning.
+    recent: [(Outline, u32, Option<Action>); 64],
     numbers: HashMap<Vec<u8>, (u32, Option<Action>)>,
 }
 

@@ -79,6 +79,14 @@ struct Piece {
     share: Share,
 }
 
+#[derive(Default)]
+struct Ledger {
+    /// By source and file.
+    files: BTreeMap<(usize, usize), FileAccount>,
+    /// The rejects in all of them.
+    listed: usize,
+}
+
 type Open = Arc<(Piece, Table)>;
 
 /// One worker's share of a log. Each of its threads reads through its own [`LogReader::thread`].
@@ -87,8 +95,7 @@ pub struct LogReader {
     bytes: u64,
     /// The pieces that are still to be opened, and the open ones.
     queue: Mutex<(VecDeque<Piece>, Vec<Open>)>,
-    /// By source and file, and the number of rejects that they list.
-    files: Mutex<(BTreeMap<(usize, usize), FileAccount>, usize)>,
+    ledger: Mutex<Ledger>,
 }
 
 impl LogReader {
@@ -120,7 +127,7 @@ impl LogReader {
                 bytes += file.size() / share.count as u64;
             }
         }
-        Ok(LogReader { parsers, bytes, queue: Mutex::new((pieces, Vec::new())), files: Mutex::default() })
+        Ok(LogReader { parsers, bytes, queue: Mutex::new((pieces, Vec::new())), ledger: Mutex::default() })
     }
 
     /// The size of this share, in the units in which reading advances the progress.
@@ -145,7 +152,7 @@ impl LogReader {
             let (events, rejects) =
                 self.parsers[piece.source].parse(rows, selection, account).map_err(|e| e.within(table.name()))?;
 
-            let (files, listed) = &mut *lock(&self.files);
+            let Ledger { files, listed } = &mut *lock(&self.ledger);
             let (source, share) = (piece.source, piece.share.index);
             let new = || FileAccount { source, name: table.name().to_owned(), share, ..FileAccount::default() };
             let file = files.entry((source, piece.origin)).or_insert_with(new);
@@ -175,6 +182,6 @@ impl LogReader {
     }
 
     pub fn into_files(self) -> Vec<FileAccount> {
-        std::mem::take(&mut lock(&self.files).0).into_values().collect()
+        std::mem::take(&mut lock(&self.ledger).files).into_values().collect()
     }
 }

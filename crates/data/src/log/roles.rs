@@ -45,9 +45,9 @@ pub const TIME: Role = Role::new(
     ],
 );
 
-pub const EVENT_ID: Role = Role::new("event_id", Kind::Text, &["eventid messageid"]);
-pub const QUANTITY: Role = Role::new("quantity", Kind::Number, &["quantity qty 数量"]);
-pub const RATING: Role = Role::new("rating", Kind::Number, &["rating stars bookrating 评分"]);
+pub const EVENT_ID: Role = Role::new("event_id", Kind::Text, &["eventid messageid"]).sparse();
+pub const QUANTITY: Role = Role::new("quantity", Kind::Number, &["quantity qty 数量"]).sparse();
+pub const RATING: Role = Role::new("rating", Kind::Number, &["rating stars bookrating 评分"]).sparse();
 
 /// In the order of [`column`].
 pub const LOG: [Role; 7] = [USER, ITEM, ACTION, TIME, EVENT_ID, QUANTITY, RATING];

@@ -19,6 +19,8 @@ pub struct Role {
     pub name: &'static str,
     pub kind: Kind,
     pub required: bool,
+    /// An empty cell means the same as no such column, so few records of a JSON file may have the field.
+    pub sparse: bool,
     /// The usual names, in plain spelling and separated by spaces, surest first.
     /// Two columns that match in the same entry are ambiguous.
     pub usual: &'static [&'static str],
@@ -26,11 +28,15 @@ pub struct Role {
 
 impl Role {
     pub const fn new(name: &'static str, kind: Kind, usual: &'static [&'static str]) -> Role {
-        Role { name, kind, required: false, usual }
+        Role { name, kind, required: false, sparse: false, usual }
     }
 
     pub const fn required(self) -> Role {
         Role { required: true, ..self }
+    }
+
+    pub const fn sparse(self) -> Role {
+        Role { sparse: true, ..self }
     }
 
     /// The columns with the surest of the usual names. Of a nested field, the last two names or the last may match.
@@ -140,6 +146,14 @@ impl Wanted {
 
     pub(super) fn is_guessing(&self) -> bool {
         self.slots.iter().any(|slot| matches!(slot.choice, Choice::Guess(_)))
+    }
+
+    /// The name under which a sparse role that was not found may still turn up.
+    pub(super) fn sparse_name(&self, slot: usize) -> Option<&'static str> {
+        match &self.slots.get(slot)?.choice {
+            Choice::Guess(role) if role.sparse && !role.usual.is_empty() => Some(role.name),
+            _ => None,
+        }
     }
 
     /// How many roles have a usual name among these.

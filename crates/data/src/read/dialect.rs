@@ -204,7 +204,7 @@ pub(super) fn layout(sample: &[u8], newline: u8, source: &Source, wanted: &Wante
         let rows_of = |width: usize| records.iter().filter(|(_, cells)| cells.len() == width).count();
         let Some(width) = records.iter().map(|(_, cells)| cells.len()).max_by_key(|&width| (rows_of(width), width))
         else {
-            return Ok(None);
+            continue;
         };
         // Spaces occur inside fields, so they delimit only if nothing else does.
         let likelihood =
@@ -225,7 +225,8 @@ pub(super) fn layout(sample: &[u8], newline: u8, source: &Source, wanted: &Wante
             }
         }
     }
-    first_error.map_or(Ok(None), Err)
+    let unreadable = (!sample.trim_ascii().is_empty()).then(|| Error::Data("no row has its quotes closed".into()));
+    first_error.or(unreadable).map_or(Ok(None), Err)
 }
 
 fn find_header(

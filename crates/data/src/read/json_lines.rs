@@ -7,7 +7,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use super::lines::{Chunks, Text, filled_lines};
-use super::{Blocks, Opened, Rows, Span, Wanted};
+use super::{Blocks, Cells, Opened, Rows, Span, Wanted};
 use crate::{Error, Result};
 
 /// Fields that are looked at when choosing columns, against records that use their keys as data.
@@ -34,11 +34,13 @@ pub(super) fn open(mut text: Text, wanted: &Wanted) -> Result<Opened> {
             Err(error) => return Err(error),
         }
     };
-    let mut root = Node::default();
+    let (mut root, mut picks) = (Node::default(), Vec::new());
     for (column, pick) in selection.picks.iter().enumerate() {
-        pick.iter().for_each(|&path| root.insert(&paths[path], column));
+        let path = pick.map(|path| paths[path].clone()).or_else(|| Some(vec![wanted.sparse_name(column)?.to_owned()]));
+        path.iter().for_each(|path| root.insert(path, column));
+        picks.push(path.map(|_| pick.is_some()));
     }
-    Ok(Some((Box::new(JsonLines { chunks: text.into_chunks(0)?, root, picks: selection.picks.clone() }), selection)))
+    Ok(Some((Box::new(JsonLines { chunks: text.into_chunks(0)?, root, picks }), selection)))
 }
 
 fn collect_paths(value: &serde_json::Value, path: &mut Vec<String>, paths: &mut BTreeSet<Vec<String>>) {
@@ -83,7 +85,8 @@ impl Node {
 struct JsonLines {
     chunks: Chunks,
     root: Node,
-    picks: Vec<Option<usize>>,
+    /// For each column that is looked for, whether the start of the file had it.
+    picks: Vec<Option<bool>>,
 }
 
 impl Blocks for JsonLines {
@@ -112,6 +115,11 @@ impl Blocks for JsonLines {
         }
         text.extend_from_slice(&unescaped);
         rows.text = text;
+        for (cells, _) in rows.columns.iter_mut().zip(&self.picks).filter(|(_, pick)| **pick == Some(false)) {
+            if cells.spans().is_some_and(|spans| spans.iter().all(|span| span.is_empty())) {
+                *cells = Cells::Absent;
+            }
+        }
         Ok(Some(rows))
     }
 }

@@ -98,7 +98,7 @@ impl Output {
     }
 
     pub fn folder(target: &Location, manifest: &'static str) -> Result<Output> {
-        replaceable(target, manifest)?;
+        replaceable(target, manifest, &[])?;
         Output::begin(target, Some(manifest))
     }
 
@@ -123,7 +123,7 @@ impl Output {
 
     /// Deletes a finished folder, if there is one. Anything else of that name is left alone.
     pub fn remove(target: &Location, manifest: &str) -> Result<()> {
-        let (Some(file), Ok(parts)) = (target.join(manifest).file()?, replaceable(target, manifest)) else {
+        let (Some(file), Ok(parts)) = (target.join(manifest).file()?, replaceable(target, manifest, &[])) else {
             return Ok(());
         };
         file.location.delete()?;
@@ -161,7 +161,8 @@ impl Output {
         {
             return Err(Error::Data(format!("{part} never reached {}: is it shared by all workers?", self.target)));
         }
-        let earlier = replaceable(&self.target, name)?;
+        let earlier =
+            replaceable(&self.target, name, if self.draft.folder == self.target { &manifest.parts } else { &[] })?;
         let json = serde_json::to_vec_pretty(&manifest).map_err(Error::writing(&self.target))?;
         self.draft.folder.join(name).write(&json)?;
         if let (Location::Disk(draft), Location::Disk(target)) = (&self.draft.folder, &self.target) {
@@ -189,8 +190,8 @@ impl Drop for Output {
     }
 }
 
-/// The parts in a folder that holds nothing but an earlier output.
-fn replaceable(target: &Location, manifest: &str) -> Result<Vec<Input>> {
+/// The parts in a folder that holds nothing but an earlier output, and these `new` parts.
+fn replaceable(target: &Location, manifest: &str, new: &[String]) -> Result<Vec<Input>> {
     let refusal =
         |what: &str| Error::Settings(format!("refusing to replace {target}: {what} was not written by recoflow"));
     if target.file()?.is_some() {
@@ -199,7 +200,8 @@ fn replaceable(target: &Location, manifest: &str) -> Result<Vec<Input>> {
     let listed = Manifest::<serde_json::Value>::read(target, manifest).map_err(|_| refusal(manifest))?;
     let mut files = target.files(usize::MAX)?;
     files.retain(|file| ![manifest, ".DS_Store"].contains(&file.location.below(target).as_str()));
-    let is_ours = |name: &String| listed.as_ref().is_some_and(|listed| listed.parts.contains(name));
+    let is_ours =
+        |name: &String| new.contains(name) || listed.as_ref().is_some_and(|listed| listed.parts.contains(name));
     let mut names = files.iter().filter(|file| !is_unique_part(&file.location)).map(|file| file.location.below(target));
     names.find(|name| !is_ours(name)).map_or(Ok(()), |name| Err(refusal(&name)))?;
     Ok(files)

@@ -19,7 +19,7 @@ pub(crate) fn csv_field(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
 }
 
-fn json(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+fn json<T: serde::Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     serde_json::to_writer(out, value).expect("text and numbers can always be written to memory");
 }
 
@@ -55,7 +55,7 @@ pub(super) fn jsonl(schema: &Schema<'_>, columns: &[Column<'_>]) -> Vec<u8> {
     for row in 0..columns.first().map_or(0, Column::len) {
         for (key, column) in keys.iter().zip(columns) {
             out.extend_from_slice(key.as_bytes());
-            cell(&mut out, column, row, |out, text| json(out, text));
+            cell(&mut out, column, row, json::<str>);
         }
         out.extend_from_slice(b"}\n");
     }

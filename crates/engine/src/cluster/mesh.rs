@@ -18,8 +18,11 @@ use super::link::Link;
 use super::protocol::{self, Call, HEARTBEAT, Plan};
 use crate::{Error, Result};
 
-/// A connection that another worker opened: for which dataflow, and from whom.
-pub(super) type Joined = ((usize, usize), TcpStream);
+/// A dataflow's number, and a worker's.
+type Turn = (usize, usize);
+
+/// A connection that another worker opened.
+pub(super) type Joined = (Turn, TcpStream);
 
 pub(crate) struct Mesh {
     pub index: usize,
@@ -31,7 +34,7 @@ pub(crate) struct Mesh {
     progress: Arc<Progress>,
     dataflows: AtomicUsize,
     /// Connections as they come, and those that came before their turn.
-    joined: Mutex<(Receiver<Joined>, HashMap<(usize, usize), TcpStream>)>,
+    joined: Mutex<(Receiver<Joined>, HashMap<Turn, TcpStream>)>,
     /// Nothing once the mesh is closed.
     sockets: Mutex<Option<Vec<Arc<TcpStream>>>>,
     fault: Mutex<Option<Error>>,

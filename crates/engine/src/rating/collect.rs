@@ -34,7 +34,7 @@ pub(super) fn partition_of(hash: u64) -> usize {
 /// An event with ids of type `Id`: keys while it travels, and numbers once it has arrived.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
-pub(super) struct Record<Id: Pod = u32> {
+pub(super) struct Record<Id = u32> {
     pub user: Id,
     pub item: Id,
     /// The time above, the action in the lowest byte.
