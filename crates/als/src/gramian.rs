@@ -1,9 +1,10 @@
-//! `YᵀY`, summed over workers, and the basis in which it is diagonal.
+//! `YᵀY`, summed over workers.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
+use crate::factors::width;
 use crate::multiply::{add_outer, mirror, outer_block};
 use crate::simd::{LINE, Line, dispatch, floats, floats_mut};
 use crate::{Error, Factors, Isa, Peers, Shards};
@@ -25,37 +26,18 @@ impl Gramian {
         Gramian::Dense(square(rank, |i, j| sum[i * rank + j] * f64::from(weight)))
     }
 
-    /// The eigenvalues, and the matrix that rotates rows into their basis.
-    /// The first worker decomposes the sum, so all use the same bits.
-    pub fn diagonal(
-        peers: &impl Peers,
-        sum: &[f64],
-        rank: usize,
-        weight: f32,
-        columns: usize,
-    ) -> Result<(Gramian, Factors), Error> {
-        let mut decomposed: Vec<f64> = Vec::new();
-        if peers.index() == 0 {
-            let matrix = faer::MatRef::from_row_major_slice(sum, rank, rank);
-            let eigen = matrix.self_adjoint_eigen(faer::Side::Lower).map_err(|_| Error::Overflow)?;
-            decomposed.extend(eigen.S().column_vector().iter().rev());
-            decomposed.extend(eigen.U().row_iter().flat_map(|row| row.iter().rev()));
-        }
-        let decomposed = peers.gather(decomposed)?.swap_remove(0);
-        let (values, vectors) = decomposed.split_at(rank);
-
-        let basis = square(rank, |i, j| vectors[i * rank + j]);
-        let mut weighted = vec![Line::default(); basis.width];
-        let mut per_column = vec![Line([1.0; LINE]); basis.width];
+    pub fn diagonal(values: &[f64], weight: f32, columns: usize) -> Gramian {
+        let mut weighted = vec![Line::default(); width(values.len())];
+        let mut per_column = vec![Line([1.0; LINE]); weighted.len()];
         for (j, value) in values.iter().enumerate() {
-            floats_mut(&mut weighted)[j] = weight * value.max(0.0) as f32;
+            floats_mut(&mut weighted)[j] = weight * *value as f32;
             floats_mut(&mut per_column)[j] = (value.max(values[0] * 1e-7) / columns as f64).max(1e-20) as f32;
         }
-        Ok((Gramian::Diagonal(Diagonal { weighted, per_column }), basis))
+        Gramian::Diagonal(Diagonal { weighted, per_column })
     }
 }
 
-fn square(rank: usize, entry: impl Fn(usize, usize) -> f64) -> Factors {
+pub(crate) fn square(rank: usize, entry: impl Fn(usize, usize) -> f64) -> Factors {
     let mut matrix = Factors::zeros(rank, rank);
     for i in 0..rank {
         matrix.row_mut(i).iter_mut().enumerate().for_each(|(j, to)| *to = entry(i, j) as f32);

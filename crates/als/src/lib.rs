@@ -15,6 +15,7 @@
 //! # Ok::<(), recoflow_als::Error>(())
 //! ```
 
+mod basis;
 mod cg;
 mod cholesky;
 mod direct;

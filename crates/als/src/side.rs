@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use crate::basis::Basis;
 use crate::direct::Direct;
 use crate::gramian::{self, Gramian};
 use crate::multiply::{mirror, rotate};
@@ -89,30 +90,34 @@ impl<'a> Side<'a> {
         self.waves.as_ref().map_or(1, Waves::count)
     }
 
-    /// Solves every row. `sum` is the Gramian of `fixed`. Both sides may end up in another basis, with the same scores.
+    /// Solves every row, and returns the diagonal of the Gramian of `fixed` if it has become diagonal: both sides may
+    /// end up in another basis, with the same scores. With `balance_with`, that of this side, they are balanced too.
     pub fn solve(
         &mut self,
         peers: &impl Peers,
         params: &Params,
         fixed: &mut Side<'_>,
-        sum: &[f64],
-    ) -> Result<(), Error> {
-        let terms = Terms::new(params);
-        // A rotation would not keep factors non-negative.
-        let (gramian, basis) = if params.solver == Solver::Nonnegative {
-            (Gramian::dense(sum, params.rank, terms.gramian), None)
-        } else {
-            let (gramian, basis) = Gramian::diagonal(peers, sum, params.rank, terms.gramian, fixed.shards.rows())?;
-            let blocks = fixed.factors.lines.par_chunks_mut(384 * basis.width);
-            blocks.for_each(|rows| dispatch!(params.isa, s => rotate(s, rows, &basis)));
-            (gramian, Some(basis))
+        balance_with: Option<&[f64]>,
+    ) -> Result<Option<Vec<f64>>, Error> {
+        let (terms, sum) = (Terms::new(params), fixed.gramian(peers, params)?);
+        // A change of basis would not keep factors non-negative.
+        let basis = (params.solver != Solver::Nonnegative)
+            .then(|| Basis::new(peers, &sum, params.rank, balance_with))
+            .transpose()?;
+        let gramian = match &basis {
+            None => Gramian::dense(&sum, params.rank, terms.gramian),
+            Some(basis) => {
+                let blocks = fixed.factors.lines.par_chunks_mut(384 * basis.fixed.width);
+                blocks.for_each(|rows| dispatch!(params.isa, s => rotate(s, rows, &basis.fixed)));
+                Gramian::diagonal(&basis.diagonal, terms.gramian, fixed.shards.rows())
+            }
         };
 
         let mut factors = std::mem::replace(&mut self.factors, Factors::zeros(0, params.rank));
         let width = factors.width;
         let solve_block = |direct: &mut Direct, (block, rows): (Block<'_>, &mut [Line])| {
             if let (Solver::Cg, Gramian::Diagonal(diagonal), Some(basis)) = (params.solver, &gramian, &basis) {
-                dispatch!(params.isa, s => rotate(s, rows, basis));
+                dispatch!(params.isa, s => rotate(s, rows, &basis.moving));
                 cg::solve(params.isa, &terms, diagonal, params.cg_steps, block, rows);
                 return Ok(());
             }
@@ -137,7 +142,11 @@ impl<'a> Side<'a> {
                 direct.finish(&gramian, self.ridges[i], self.factors.padded_mut(i))?;
             }
         }
-        Ok(())
+        Ok(basis.map(|basis| basis.diagonal))
+    }
+
+    pub fn gramian(&self, peers: &impl Peers, params: &Params) -> Result<Vec<f64>, Error> {
+        gramian::sum(peers, params.isa, &self.factors, self.shards)
     }
 
     /// Calls `visit` with the blocks of each wave, once the factors that they refer to are at hand.

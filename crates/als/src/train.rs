@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::objective::Terms;
 use crate::side::{Limits, Side};
-use crate::{Alone, Csr, Error, Factors, Objective, Params, Peers, Shards, Solver, gramian};
+use crate::{Alone, Csr, Error, Factors, Objective, Params, Peers, Shards, Solver};
 
 /// One worker's view of the ratings.
 #[derive(Clone, Copy)]
@@ -99,10 +99,10 @@ impl<'a, P: Peers> Trainer<'a, P> {
     ) -> Result<(), E> {
         for iteration in done + 1..=self.params.iterations {
             // Users come last, as in Spark, so that each is the solution for the item factors that are kept.
-            let sum = self.gramian(&self.users)?;
-            self.items.solve(self.peers, self.params, &mut self.users, &sum)?;
-            let sum = self.gramian(&self.items)?;
-            self.users.solve(self.peers, self.params, &mut self.items, &sum)?;
+            let of_users = self.items.solve(self.peers, self.params, &mut self.users, None)?;
+            // Balancing is sure to lower the loss only where every row has the same regularisation.
+            let balance_with = of_users.as_deref().filter(|_| self.params.objective == Objective::Implicit);
+            self.users.solve(self.peers, self.params, &mut self.items, balance_with)?;
             if after(self, iteration)?.is_break() {
                 break;
             }
@@ -111,13 +111,10 @@ impl<'a, P: Peers> Trainer<'a, P> {
         if self.users.factors.is_finite() { Ok(()) } else { Err(Error::Overflow.into()) }
     }
 
-    fn gramian(&self, side: &Side<'_>) -> Result<Vec<f64>, Error> {
-        gramian::sum(self.peers, self.params.isa, &side.factors, side.shards)
-    }
-
     /// The objective's value, regularisation included.
     pub fn loss(&self) -> Result<f64, Error> {
-        let (users, items) = (self.gramian(&self.users)?, self.gramian(&self.items)?);
+        let (users, items) =
+            (self.users.gramian(self.peers, self.params)?, self.items.gramian(self.peers, self.params)?);
         let all_scores_squared: f64 = users.iter().zip(&items).map(|(a, b)| a * b).sum();
         let own = self.users.rating_loss(self.peers, self.params, &self.items)?;
         let shares = self.peers.total(vec![own + self.users.penalty() + self.items.penalty()])?;
