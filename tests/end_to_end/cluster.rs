@@ -62,7 +62,7 @@ fn shared_files_keep_their_line_numbers_and_quoted_line_breaks() {
     let (_workers, flag) = workers(&shop, &[1, 1, 1]);
     shop.write("log.csv", format!("user,item\n{rows}broken\n")).rate(&format!("log.csv {flag}"));
     assert_eq!(shop.rows("recoflow-data/rejects.jsonl")[0]["line"], 200_002);
-    shop.write("log.csv", format!("user,item,note\nU,A,\"{}\"\nV,B,\n", rows.replace('\n', ",\n")));
+    shop.write("log.csv", format!("user,item,note\nU,A,\"{rows}\"\nV,B,\n"));
     assert_eq!(shop.rate(&format!("log.csv {flag}")).0.len(), 2);
     shop.write("log.csv", "user,item,time\nU,A,6-4\n").fails(
         &format!("rate log.csv --out out.csv {flag}"),
@@ -117,6 +117,9 @@ fn after_the_driver_dies_the_same_command_resumes_unless_the_input_changed() {
     crash();
     assert!(shop.ok(&again)["training"]["resumed_after"].as_u64() > Some(0));
     assert_undisturbed(&shop);
+
+    crash();
+    assert!(shop.ok(&format!("{again} --warm-start alone"))["training"]["resumed_after"].is_null());
 
     crash();
     shop.ok("rate shop/events.csv --out ratings.parquet --as-of 2024-12-01");

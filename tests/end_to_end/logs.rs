@@ -123,6 +123,8 @@ fn a_json_field_that_only_late_records_have_still_counts() {
     let (shop, early) = (Shop::new(), "{\"user\": \"U\", \"item\": \"A\"}\n".repeat(20_000));
     shop.settings(PLAIN).write("log.jsonl", early + r#"{"user": "U", "item": "A", "quantity": -5000}"#);
     assert_eq!(shop.rate("log.jsonl").0, ratings(&[("U", "A", 15_000.0)]));
+    let late = shop.read("log.jsonl").replace(r#""quantity": -5000"#, r#""action": "dislike""#);
+    shop.write("log.jsonl", late).fails("rate log.jsonl --out out.csv", 2, &["line 20001", "`action`"]);
 }
 
 #[test]

@@ -177,6 +177,16 @@ fn metrics_of_a_known_list_and_cold_cases() {
 }
 
 #[test]
+fn a_table_with_other_column_names_needs_them_named() {
+    let (shop, train) = (Shop::new(), "train table.csv --out model --objective spark-explicit");
+    shop.write("table.csv", "user,item,liking\nU,A,4\n").fails(train, 2, &["no rating column", "[table]"]);
+    shop.settings("[table]\ncolumns = { user = 'user', item = 'item', rating = 'liking' }").ok(train);
+    assert_eq!(shop.ok("explain U A --model model")["contributions"][0]["rating"], 4.0);
+    shop.write("table.csv", "user,item,liking\nU,A,4\nU,B,\n").fails(train, 1, &["the rating is missing"]);
+    shop.write("deny.csv", "A\n").fails("recommend model --deny deny.csv --out deny.csv", 2, &["also an input"]);
+}
+
+#[test]
 fn a_system_without_a_solution_names_the_setting() {
     let shop = Shop::new();
     shop.write("ratings.csv", groups()).fails(

@@ -112,6 +112,19 @@ fn stray_dates_are_reported_and_do_not_move_the_as_of_time() {
 }
 
 #[test]
+fn what_looks_like_a_mistake_is_reported() {
+    let shop = Shop::new();
+    for (log, warning) in [
+        ("user,item,action\nU,A,order\nU,A,refund\n", "undoes `purchase`"),
+        ("user,item,date\nU,A,240301\n", "`time_format`"),
+        (&format!("user,item,date\n{}U,A,2026-03-01\n", "U,A,2024-03-01\n".repeat(50)), "stray"),
+    ] {
+        let warnings = shop.write("log.csv", log).ok("rate log.csv --out out.csv")["warnings"].to_string();
+        assert!(warnings.contains(warning), "{warnings}");
+    }
+}
+
+#[test]
 fn filters_robots_and_minimum_counts_each_account_for_their_rows() {
     let shop = Shop::new();
     let robot: String = (0..6).map(|i| format!("R,{i},{},8.8.8.8,200,Firefox\n", NOW - i)).collect();

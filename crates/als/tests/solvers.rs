@@ -81,12 +81,14 @@ fn train_checking_loss(params: &Params, ratings: &Csr, items: usize) -> (Factors
     let problem = Problem { ratings, users: &user_shards, items: &item_shards, fetch_budget: usize::MAX };
     let start = start_values(params, ratings.rows(), |user| user as u64);
     let mut trainer = Trainer::new(&Alone, params, problem, start, Factors::zeros(items, params.rank)).unwrap();
+    // The loss is what is left of much larger single-precision sums, whose size is the loss of zero factors.
+    let scale = reference::loss(params, ratings, &Factors::zeros(ratings.rows(), params.rank), trainer.factors().1);
     let mut before = f64::INFINITY;
     let check = |trainer: &Trainer<'_, Alone>, _| {
         let (loss, (users, items)) = (trainer.loss()?, trainer.factors());
         let expected = reference::loss(params, ratings, users, items);
-        assert!((loss - expected).abs() < 5e-4 * expected, "{params:?}: the loss is {expected}, not {loss}");
-        assert!(loss <= before * (1.0 + 1e-5), "{params:?}: the loss rose from {before} to {loss}");
+        assert!((loss - expected).abs() < 2e-5 * scale, "{params:?}: the loss is {expected}, not {loss}");
+        assert!(loss <= before + 2e-5 * scale, "{params:?}: the loss rose from {before} to {loss}");
         before = loss;
         Ok::<_, Error>(ControlFlow::Continue(()))
     };

@@ -148,7 +148,7 @@ pub enum Command {
         #[arg(long, value_name = "SCORES")]
         out: Location,
     },
-    /// Add ratings, users and items to a model without training it again
+    /// Add users and items to a model, and add or replace ratings, without training it again
     FoldIn {
         model: Location,
         ratings: String,

@@ -79,8 +79,10 @@ fn training(log: &TrainingReport) -> Vec<String> {
             .map(|last| format!("the best of {}", last.iteration)),
     );
     let scores = log.iterations.iter().filter_map(|iteration| iteration.validation).map(|score| format!("{score:.4}"));
-    let validation =
-        Some(joined(scores)).filter(|scores| !scores.is_empty()).map(|scores| labelled("Held out", scores));
+    let metric = if params.objective == recoflow_als::Objective::SparkExplicit { "RMSE" } else { "NDCG@10" };
+    let validation = Some(joined(scores))
+        .filter(|scores| !scores.is_empty())
+        .map(|scores| labelled("Held out", format!("{metric} by iteration: {scores}")));
     [labelled("Model", joined(facts))].into_iter().chain(validation).collect()
 }
 

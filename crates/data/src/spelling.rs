@@ -5,13 +5,15 @@ pub fn plain(name: &str) -> String {
     let name = name.trim();
     // A leading minus is a sign: actions `-1` and `1` differ.
     let kept = |&(at, c): &(usize, char)| !(c.is_whitespace() || matches!(c, '_' | '\u{feff}') || (c == '-' && at > 0));
-    name.char_indices().filter(kept).flat_map(|(_, c)| c.to_lowercase()).collect()
+    // Chinese and Japanese keyboards type wide forms of the ASCII letters.
+    let narrow = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xFEE0) as u8) } else { c };
+    name.char_indices().filter(kept).flat_map(|(_, c)| narrow(c).to_lowercase()).collect()
 }
 
 /// " (did you mean `x`?)" if one of `known` is close to `typed`, and otherwise nothing.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&plain(typed), &plain(name)), name));
-    let closest = scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0));
+    let closest = scored.filter(|(score, _)| *score > 0.78).max_by(|a, b| a.0.total_cmp(&b.0));
     closest.map(|(_, name)| format!(" (did you mean `{name}`?)")).unwrap_or_default()
 }
 

@@ -101,6 +101,15 @@ fn a_quote_that_never_closes_costs_one_row() {
 }
 
 #[test]
+fn two_stray_quotes_do_not_swallow_the_rows_between_them() {
+    let path = tempfile::NamedTempFile::with_suffix(".csv").unwrap().into_temp_path();
+    std::fs::write(&path, "user,item,title\na,1,\"12 inch\nb,2,x\nc,3,7 single\"\nd,4,\"real\nline, breaks\nhere\"\n")
+        .unwrap();
+    let (pairs, rejects) = read(&path, 1).unwrap();
+    assert_eq!((pairs.concat().concat(), rejects), ("b2c3d4".to_owned(), 1));
+}
+
+#[test]
 fn damaged_files_never_panic() {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(2));
     for format in [Format::Csv, Format::Jsonl, Format::Parquet] {

@@ -34,6 +34,9 @@ pub struct ModelDetails {
     /// In a checkpoint, what it was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
+    /// In a checkpoint, the model that training started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm_start: Option<Location>,
 }
 
 /// A model's contents, borrowed for writing.
@@ -101,7 +104,7 @@ impl ModelParts<'_> {
     pub fn details(self) -> ModelDetails {
         let (user_shards, item_shards) =
             (self.ratings.user_shards.sizes().collect(), self.ratings.item_shards.sizes().collect());
-        ModelDetails { settings: self.params.clone(), user_shards, item_shards, input: None }
+        ModelDetails { settings: self.params.clone(), user_shards, item_shards, input: None, warm_start: None }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use recoflow_data::catalog::{read_items, read_users};
 use recoflow_data::log::Log;
-use recoflow_data::read::Origin;
+use recoflow_data::read::{Origin, Source};
 use recoflow_data::storage::{Location, Output};
 use recoflow_data::time;
 use recoflow_data::write::TableOutput;
@@ -67,17 +67,26 @@ impl Context {
     }
 
     pub fn train(&self, ratings: &str, out: &Location, options: &TrainOptions) -> Result<Report> {
-        let checkpoints = Checkpoints::beside(out, self.settings.cluster.checkpoint_seconds);
+        let checkpoints =
+            Checkpoints::beside(out, self.settings.cluster.checkpoint_seconds, options.warm_start.as_ref());
         let training = TrainingStep {
             params: self.settings.model.params()?,
             loss: options.loss,
             warm_start: options.warm_start.clone(),
-            validation: options.validation.as_ref().map(|(path, _)| RatingStep::for_ratings(path)).transpose()?,
+            validation: options
+                .validation
+                .as_ref()
+                .map(|(path, _)| RatingStep::for_ratings(&self.settings, path))
+                .transpose()?,
             patience: options.validation.as_ref().map_or(1, |(_, patience)| (*patience).max(1)),
             // A checkpoint would not hold the best factors so far.
             checkpoints: options.validation.is_none().then(|| checkpoints.clone()),
         };
-        let job = Job { rating: Some(RatingStep::for_ratings(ratings)?), training: Some(training), ..Job::default() };
+        let job = Job {
+            rating: Some(RatingStep::for_ratings(&self.settings, ratings)?),
+            training: Some(training),
+            ..Job::default()
+        };
         self.attempts(|attempt| {
             let output = Output::folder(out, MODEL_MANIFEST)?;
             let mut outcome = attempt.execute(Job { model_out: Some(output.draft().clone()), ..job.clone() }, None)?;
@@ -95,6 +104,8 @@ impl Context {
         let mut only = [ids(&options.only_file, subject)?.unwrap_or_default(), options.only.clone()].concat();
         only.sort_unstable();
         only.dedup();
+        let files = [&options.only_file, &options.allow_file, &options.deny_file].into_iter().flatten();
+        protect_inputs(&Log::pin(&Vec::from_iter(files.map(|path| Source::at([path]))), true)?, out)?;
         let request = Request {
             only: (options.only_file.is_some() || !only.is_empty()).then_some(only),
             allow: ids(&options.allow_file, listed)?,
@@ -120,10 +131,12 @@ impl Context {
         let (settings, model) = (&self.settings, self.in_dir("model"));
         check_top(settings.lists.top)?;
         let (params, rating) = (settings.model.params()?, RatingStep::for_log(settings, paths)?);
-        out.into_iter().try_for_each(|out| protect_inputs(&rating.log, out))?;
+        let catalogs = Log::pin(&Vec::from_iter(settings.items.iter().chain(&settings.users).cloned()), true)?;
+        out.into_iter()
+            .try_for_each(|out| protect_inputs(&rating.log, out).and_then(|()| protect_inputs(&catalogs, out)))?;
         let (shelf, mut catalog) = (self.shelf()?, Report::default());
         let deny = self.withdrawn_items(rating.as_of.unwrap_or_else(time::now), &mut catalog)?;
-        let checkpoints = Checkpoints::beside(&model, settings.cluster.checkpoint_seconds);
+        let checkpoints = Checkpoints::beside(&model, settings.cluster.checkpoint_seconds, None);
         let training = TrainingStep { checkpoints: Some(checkpoints.clone()), ..TrainingStep::plain(params) };
 
         let mut report = self.attempts(|attempt| {

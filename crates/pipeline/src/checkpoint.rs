@@ -18,23 +18,28 @@ const LEAST_SECONDS: f64 = 10.0;
 pub(crate) struct Checkpoints {
     pub folder: Location,
     seconds: Option<f64>,
+    warm_start: Option<Location>,
 }
 
 impl Checkpoints {
-    pub fn beside(model: &Location, seconds: Option<f64>) -> Checkpoints {
-        Checkpoints { folder: format!("{}.checkpoint", model.absolute()).into(), seconds }
+    pub fn beside(model: &Location, seconds: Option<f64>, warm_start: Option<&Location>) -> Checkpoints {
+        Checkpoints {
+            folder: format!("{}.checkpoint", model.absolute()).into(),
+            seconds,
+            warm_start: warm_start.map(Location::absolute),
+        }
     }
 
     /// The iteration and the factors of an interrupted run with the same settings, if there was one.
     pub fn resume(&self, team: &Team, params: &Params, ratings: &Ratings) -> Result<Option<(usize, Factors, Factors)>> {
-        let Some(ModelDetails { settings, input, .. }) =
+        let Some(ModelDetails { settings, input, warm_start, .. }) =
             ModelDetails::read(&self.folder)?.map(|manifest| manifest.details)
         else {
             return Ok(None);
         };
         let same_settings = serde_json::json!(Params { iterations: params.iterations, ..settings.clone() })
             == serde_json::json!(params);
-        if !same_settings || settings.iterations > params.iterations {
+        if !same_settings || warm_start != self.warm_start || settings.iterations > params.iterations {
             return Ok(None);
         } else if input != Some(fingerprint(team, ratings)?) {
             if team.index() == 0 {
@@ -68,7 +73,8 @@ impl Checkpoints {
             }
             if let Some(output) = output {
                 let settings = Params { iterations: iteration, ..model.params.clone() };
-                ModelDetails { settings, input: input.clone(), ..model.details() }.finish(output, parts)?;
+                ModelDetails { settings, input: input.clone(), warm_start: self.warm_start.clone(), ..model.details() }
+                    .finish(output, parts)?;
             }
             (since, wait) =
                 (Instant::now(), self.seconds.unwrap_or(LEAST_SECONDS.max(20.0 * began.elapsed().as_secs_f64())));

@@ -168,7 +168,7 @@ impl Context {
         let cuts: Vec<_> =
             [Some((&rule, train)), test.map(|cut| (&plain_rule, cut)), recent].into_iter().flatten().collect();
         let mut rated = report.timed("rate", |_| events.rate(team, &cuts))?;
-        let ratings = describe(team, rated.remove(0), has_times.then_some(as_of.time), report)?;
+        let ratings = describe(team, rated.remove(0), step.log.sources.len(), has_times.then_some(as_of.time), report)?;
         let test = if let Split::TestFile { path, .. } = split { test_file(path)? } else { rated.remove(0).ratings };
         let model = report.timed("train", |report| TrainingStep::plain(params).run(team, ratings, scratch, report))?;
         Ok(Sides { description, model, test, recent: rated.pop().map(|rated| rated.ratings) })

@@ -2,22 +2,32 @@
 
 use recoflow_als::{Csr, Factors, FoldIn, Params};
 use recoflow_data::Ids;
+use recoflow_data::spelling::quoted;
 use recoflow_data::storage::{Location, Output};
 use recoflow_engine::{MODEL_MANIFEST, Model, Ratings};
 
 use crate::context::load_model;
-use crate::rating::RatingStep;
+use crate::rating::{RatingStep, check_rating_column};
 use crate::report::Report;
-use crate::{Context, Result};
+use crate::{Context, Error, Result};
 
 impl Context {
     /// Solves each new item, and each user with a new rating over their whole history. Other factors stay as they are.
     pub fn fold_in(&self, model: &Location, ratings: &str, out: &Location) -> Result<Report> {
-        let (step, output) = (RatingStep::for_ratings(ratings)?, Output::folder(out, MODEL_MANIFEST)?);
+        let (step, output) = (RatingStep::for_ratings(&self.settings, ratings)?, Output::folder(out, MODEL_MANIFEST)?);
         self.alone(|team| {
             let mut report = Report { outputs: vec![out.to_string()], ..Report::default() };
             let old = report.timed("read model", |_| load_model(team, model, true))?;
             let new = step.run(team, self.settings.dir(), &|emitted| self.receive(emitted, None), &mut report)?;
+            check_rating_column(&old.params, &mut report)?;
+            if let Some(user) =
+                old.ratings.users.find_all(&new.users).flatten().find(|&user| old.ratings.matrix.row(user).is_empty())
+            {
+                let user = quoted(old.ratings.users.get(user));
+                return Err(Error::Failed(format!(
+                    "the model lacks the earlier ratings of user {user}; import it with --ratings"
+                )));
+            }
             team.progress.begin("fold in", 0);
             let (user_ids, item_ids) = (old.ratings.users.union(&new.users), old.ratings.items.union(&new.items));
             let (before, added) = (old.ratings.over(&user_ids, &item_ids), new.over(&user_ids, &item_ids));
@@ -40,6 +50,7 @@ impl Context {
             }
             report.count("new users", new_users.len());
             report.count("new items", new_items.len());
+            report.count("ratings replaced", before.entries() + added.entries() - matrix.entries());
             report.count("users solved", changed.len());
             let model =
                 Model { params: old.params, ratings: Ratings::new(team, user_ids, item_ids, matrix)?, users, items };

@@ -67,7 +67,8 @@ impl Context {
         let name = file.display().to_string();
         if file.exists() {
             let settings = Settings::load(Some(file))?;
-            let (events, rows) = sample(&settings.sources(paths)?[0], &settings.rating)?;
+            let (events, rows) = sample(&settings.sources(paths)?[0], &settings.rating)
+                .map_err(|e| e.within(format!("under the settings that {name} already has")))?;
             return Ok(Preview {
                 to_do: vec![format!("{name} exists and was left as it is; delete it to start again")],
                 file: name,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use recoflow_als::{FoldIn, dot};
 use recoflow_data::catalog::{Item, User, read_items, read_users};
-use recoflow_data::log::roles::{ITEM, USER};
-use recoflow_data::read::{Source, Wanted, for_each_block};
+use recoflow_data::log::roles::RATINGS;
+use recoflow_data::read::{Wanted, for_each_block};
 use recoflow_data::spelling::quoted;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
@@ -123,12 +123,12 @@ impl Context {
 
     /// Writes the score of each pair in a table, in its order. Pairs with an unknown user or item are counted.
     pub fn score(&self, model: &Location, pairs: &str, out: &Location) -> Result<Report> {
-        let (source, mut report) = (Source::at([pairs]), Report::default());
+        let (source, mut report) = (self.settings.table_at(pairs), Report::default());
         crate::batch::protect_inputs(&recoflow_data::log::Log::pin(std::slice::from_ref(&source), true)?, out)?;
         let output = TableOutput::begin(out)?;
         self.alone(|team| {
             let model = report.timed("read model", |_| load_model(team, model, false))?;
-            let (mut wanted, mut known, mut cold) = (Wanted::new(&source, &[USER, ITEM])?, Vec::new(), 0);
+            let (mut wanted, mut known, mut cold) = (Wanted::new(&source, &RATINGS)?, Vec::new(), 0);
             wanted.layout = &["user", "item", "rating", "time"];
             let (users, items) = (model.ratings.users.index(), model.ratings.items.index());
             for_each_block(&source, &wanted, |_, rows| {
@@ -140,8 +140,13 @@ impl Context {
                 }
                 self.progress.advance(0)
             })?;
+            if known.is_empty() {
+                return Err(Error::Failed(format!(
+                    "the model knows the user and the item of none of the {cold} pairs"
+                )));
+            }
             report.count("pairs scored", known.len());
-            report.count("pairs left out, with an unknown user or item", cold);
+            report.count("pairs left out for an unknown user or item", cold);
             let (batches, draft) = (Vec::from_iter(known.chunks(BATCH)), output.draft());
             let schema = [("user", Type::Text), ("item", Type::Text), ("score", Type::Float)];
             Ok(write::table(&draft.part(0), draft.format, &schema, batches.len(), |batch, encoder| {

@@ -5,6 +5,7 @@ use std::path::Path;
 use recoflow_als::Peers;
 use recoflow_data::log::Log;
 use recoflow_data::read::Origin;
+use recoflow_data::spelling::quoted;
 use recoflow_data::storage::{Draft, Location};
 use recoflow_data::write::TableDraft;
 use recoflow_engine::lists::{Kind, Lister, Lists, Request, eligible};
@@ -13,7 +14,7 @@ use recoflow_publisher::{Batch, ListEncoder, Subject};
 use serde::{Deserialize, Serialize};
 
 use crate::context::load_model;
-use crate::rating::RatingStep;
+use crate::rating::{RatingStep, check_rating_column};
 use crate::report::{ListReport, Report};
 use crate::training::TrainingStep;
 use crate::{Error, Result};
@@ -105,6 +106,11 @@ impl Job {
     pub fn work(&self, team: &Team, scratch: &Path, emit: Emit<'_>) -> Result<Outcome> {
         let Outcome { mut report, mut model, mut hot } = Outcome::default();
         let ratings = self.rating.as_ref().map(|step| step.run(team, scratch, emit, &mut report)).transpose()?;
+        if let Some(training) =
+            self.training.as_ref().filter(|_| self.rating.as_ref().is_some_and(|step| step.log.is_ratings))
+        {
+            check_rating_column(&training.params, &mut report)?;
+        }
         if let (Some(ratings), Some(out)) = (&ratings, &self.ratings_out) {
             report.timed("write ratings", |_| ratings.write(team, &out.part(team.index()), out.format))?;
         }
@@ -144,7 +150,7 @@ impl Job {
 
 impl ListStep {
     fn run(&self, team: &Team, lister: Lister<'_>, emit: Emit<'_>, report: &mut Report) -> Result<()> {
-        let Request { kind, top, only, allow, .. } = &self.request;
+        let Request { kind, top, only, allow, deny } = &self.request;
         let (found, asked) = (team.total(vec![lister.found])?[0], only.as_ref().map_or(0, Vec::len));
         let [subject, listed] = kind.columns();
         if found == 0 {
@@ -158,6 +164,14 @@ impl ListStep {
         }
         if allow.is_some() && !lister.has_candidates() {
             return Err(Error::Failed(format!("no allowed {listed} is in the model")));
+        }
+        if let Some(id) = deny.first().filter(|_| deny.iter().all(|id| lister.listed.find(id).is_none())) {
+            let warning = format!(
+                "none of the {} ids to leave out of lists, such as {}, is in the model",
+                deny.len(),
+                quoted(id)
+            );
+            report.warnings.extend(Some(warning).filter(|warning| !report.warnings.contains(warning)));
         }
         let encoder = self.publish.then(|| ListEncoder::new(lister.listed));
         let publish = |lists: &Lists<'_>| {

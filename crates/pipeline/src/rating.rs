@@ -1,8 +1,9 @@
 //! The rating step: a log, the rule, and the time to rate it at.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use recoflow_als::Peers;
+use recoflow_als::{Objective, Params, Peers};
 use recoflow_data::log::{Account, Log, NO_TIME, RatingSettings, Rule};
 use recoflow_data::read::Source;
 use recoflow_data::spelling::{grouped, quoted};
@@ -33,10 +34,8 @@ impl RatingStep {
     }
 
     /// Reads a table of finished ratings.
-    pub fn for_ratings(path: &str) -> Result<RatingStep> {
-        // A rating that cannot be read is not noise, as a log line may be.
-        let source = Source { max_malformed: Some(0.0), ..Source::at([path]) };
-        RatingStep::new(&[source], true, RatingSettings::as_given(), None)
+    pub fn for_ratings(settings: &Settings, path: &str) -> Result<RatingStep> {
+        RatingStep::new(&[settings.table_at(path)], true, RatingSettings::as_given(), None)
     }
 
     fn new(sources: &[Source], is_ratings: bool, settings: RatingSettings, as_of: Option<&str>) -> Result<RatingStep> {
@@ -91,6 +90,13 @@ impl RatingStep {
                 "stray dates: {count} events, up to {last}, lie far beyond the rest, which end at {time}; {fate}"
             ));
         }
+        let is_likely = (315_532_800_000..self.now + 366 * time::DAY).contains(&as_of.time);
+        if events.timeline.is_empty() && self.settings.window.0.is_some() {
+            report.warnings.push("the log has no times, so `window` does nothing".into());
+        } else if !events.timeline.is_empty() && self.as_of.is_none() && !is_likely {
+            let advice = "if its times are dates without separators, set `time_format`, such as \"%y%m%d\"";
+            report.warnings.push(format!("the log seems to end at {}; {advice}", time::show(as_of.time)));
+        }
         as_of
     }
 
@@ -106,7 +112,7 @@ impl RatingStep {
         let (as_of, has_times) = (self.as_of(&events, report), !events.timeline.is_empty() && !self.log.is_ratings);
         let (rule, cut) = (Rule::new(&self.settings)?, self.cut(as_of)?);
         let rated = report.timed("rate", |_| events.rate(team, &[(&rule, cut)]))?.remove(0);
-        describe(team, rated, has_times.then_some(as_of.time), report)
+        describe(team, rated, self.log.sources.len(), has_times.then_some(as_of.time), report)
     }
 
     /// The ratings alone, for a table that is not the job's main input.
@@ -119,6 +125,7 @@ impl RatingStep {
 pub(crate) fn describe(
     team: &Team,
     Rated { ratings, account }: Rated,
+    sources: usize,
     as_of: Option<i64>,
     report: &mut Report,
 ) -> Result<Ratings> {
@@ -129,9 +136,39 @@ pub(crate) fn describe(
     if !account.unknown_actions.is_empty() {
         report.warnings.push(format!("left out, having no weight: {}", unknown_actions(&account)));
     }
+    for undone in BTreeSet::from_iter(account.actions.values().filter_map(|meaning| meaning.strip_prefix("undo "))) {
+        if !account.actions.values().any(|meaning| meaning.starts_with(&format!("{undone} ("))) {
+            report.warnings.push(format!(
+                "the log undoes `{undone}` but never has it; say what is undone in `undo` under [rating]"
+            ));
+        }
+    }
+    for role in ["action", "time", "rating"] {
+        let files_with = account.columns.iter().filter(|columns| columns.contains_key(role)).count();
+        if (1..account.columns.len()).contains(&files_with) && sources == 1 {
+            report.warnings.push(format!("only some of the files have a column for the {role}"));
+        }
+    }
     let (users, items) = (ratings.user_shards.rows(), ratings.items.len());
     report.rating = Some(RatingReport { rows: account, as_of: as_of.map(time::show), users, items, ratings: count });
     Ok(ratings)
+}
+
+/// Explicit ALS cannot take rows that were merely counted for ratings. Other objectives can, and the user hears of it.
+pub(crate) fn check_rating_column(params: &Params, report: &mut Report) -> Result<()> {
+    if report
+        .rating
+        .as_ref()
+        .is_none_or(|rating| rating.rows.columns.iter().all(|columns| columns.contains_key("rating")))
+    {
+        return Ok(());
+    }
+    let problem = "the table has no rating column by a usual name (`columns` under [table] names another)";
+    if params.objective == Objective::SparkExplicit {
+        return Err(Error::Usage(format!("{problem}, which spark-explicit needs")));
+    }
+    report.warnings.push(format!("{problem}, so each pair's rating is its number of rows"));
+    Ok(())
 }
 
 fn unknown_actions(account: &Account) -> String {

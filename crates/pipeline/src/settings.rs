@@ -6,7 +6,7 @@ use recoflow_als::{Isa, Objective, Params, Solver};
 use recoflow_data::log::RatingSettings;
 use recoflow_data::read::Source;
 use recoflow_data::spelling::suggestion;
-use recoflow_data::storage::Location;
+use recoflow_data::storage::{DATA_FOLDER, Location};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -23,6 +23,8 @@ pub struct Settings {
     pub threads: Option<usize>,
     #[serde(deserialize_with = "one_or_many")]
     pub log: Vec<Source>,
+    /// How tables of ratings or pairs on the command line are spelled.
+    pub table: Source,
     pub items: Option<Source>,
     pub users: Option<Source>,
     pub rating: RatingSettings,
@@ -209,7 +211,16 @@ impl Settings {
     }
 
     pub fn dir(&self) -> &Path {
-        self.dir.as_deref().unwrap_or(Path::new("recoflow-data"))
+        self.dir.as_deref().unwrap_or(Path::new(DATA_FOLDER))
+    }
+
+    /// A table of ratings or pairs. A row of it that cannot be read is not noise, as a log line may be.
+    pub(crate) fn table_at(&self, path: &str) -> Source {
+        Source {
+            paths: vec![path.to_owned()],
+            max_malformed: self.table.max_malformed.or(Some(0.0)),
+            ..self.table.clone()
+        }
     }
 
     /// The log's sources. `paths` from the command line take the place of the one source's own.

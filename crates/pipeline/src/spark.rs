@@ -35,10 +35,21 @@ impl Context {
             let mut report = Report { outputs: vec![out.to_string()], ..Report::default() };
             let ((user_ids, users), (item_ids, items)) =
                 (read_side(folder, "user", &params)?, read_side(folder, "item", &params)?);
-            let seen =
-                ratings.map(|path| RatingStep::for_ratings(path)?.quietly(team, self.settings.dir())).transpose()?;
+            let seen = ratings
+                .map(|path| RatingStep::for_ratings(&self.settings, path)?.quietly(team, self.settings.dir()))
+                .transpose()?;
             let matrix = seen
+                .as_ref()
                 .map_or_else(|| Csr::from_rows(user_ids.iter().map(|_| [])), |seen| seen.over(&user_ids, &item_ids));
+            if let Some(seen) = &seen {
+                report.count("ratings left out for an unknown user or item", seen.matrix.entries() - matrix.entries());
+            }
+            if self.settings.model.objective.is_none() || self.settings.model.regularization.is_none() {
+                let (objective, lambda) = (json!(params.objective), params.regularization);
+                report.warnings.push(format!(
+                    "`fold-in` and `explain` will assume --objective {objective} --regularization {lambda}"
+                ));
+            }
             if matrix.entries() == 0 {
                 report.warnings.push(
                     "the model has no ratings (see --ratings), so lists will hold items that users have seen".into(),

@@ -77,7 +77,7 @@ impl TrainingStep {
                 holdout.as_ref().map(|holdout| validate(team, &params, &ratings, holdout, users, items)).transpose()?;
             log.iterations.push(Iteration { iteration, seconds, loss, validation });
             if let Some(loss) = loss.filter(|_| team.index() == 0) {
-                team.progress.note(format!("iteration {iteration}: loss {loss:.8e}"));
+                team.progress.note(format!("iteration {iteration}: loss {loss:.3}"));
             }
             let merit =
                 validation.map(|score| if params.objective == Objective::SparkExplicit { -score } else { score });

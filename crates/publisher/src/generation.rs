@@ -110,7 +110,9 @@ impl<'a> Generation<'a> {
     pub fn publish(mut self, hot: &[String]) -> Result<(Summary, Result<()>)> {
         let (users, similar) = (self.complete(Subject::User)?, self.complete(Subject::Similar)?);
         if users == 0 || hot.is_empty() {
-            return Err(Error::Refused("there are no lists".into()));
+            return Err(Error::Refused(
+                "there are no lists, or no item that is available and liked for the hot list".into(),
+            ));
         }
         let (shelf, generation) = (self.shelf, self.name());
         let summary = loop {

@@ -56,6 +56,8 @@ pub(super) struct Parser {
     pub source: Source,
     pub origins: Vec<Origin>,
     pub wanted: Wanted,
+    /// The rows are finished ratings, so one whose rating is empty is not an event of another kind.
+    pub needs_ratings: bool,
     actions: Actions,
     renamed: HashMap<String, Action>,
     fixed: Option<Action>,
@@ -91,6 +93,7 @@ impl Parser {
             missing: source.missing.iter().map(|spelling| spelling.to_string().into_bytes()).collect(),
             clock: source.clock()?,
             settled: OnceLock::new(),
+            needs_ratings: false,
             actions: actions.clone(),
             origins: origins.to_vec(),
             source: source.clone(),
@@ -153,6 +156,7 @@ impl Parser {
                 None => account.unknown_action(&name, unknown.get(&number).copied().unwrap_or(0)),
             }
         }
+        account.actions.extend(self.source.action.clone().zip(self.fixed.map(|action| self.actions.describe(action))));
         account.malformed += rejects.len() as u64;
         Ok((Events { text: rows.text, events, ids }, rejects))
     }
@@ -188,6 +192,9 @@ impl Parser {
         if let Some(rating) = self.number(rows, RATING, row)?.filter(|&rating| Some(rating) != self.source.unrated) {
             return Ok(Event { user, item, time: self.time(rows, row)?, amount: rating as f32, action: Action::RATED });
         }
+        if self.needs_ratings && !rows.columns[RATING].is_absent() {
+            return Err(Loss::Malformed("the rating is missing".into()));
+        }
         let action = match rows.columns[ACTION].spans().map(|spans| spans[row]) {
             Some(span) if !span.is_empty() => self.action(rows, span, names)?,
             Some(_) => self.fixed.ok_or(NO_ACTION)?,
@@ -195,6 +202,8 @@ impl Parser {
         };
         let (action, amount) = match self.quantity(rows, row, selection)? {
             None => (action, 1.0),
+            // Exports fill in a zero for actions that have no quantity, such as views.
+            Some(0.0) if !rows.columns[ACTION].is_absent() => (action, 1.0),
             Some(0.0) => return Err(ZERO_QUANTITY),
             Some(quantity) => (if quantity < 0.0 { action.undone() } else { action }, quantity.abs() as f32),
         };

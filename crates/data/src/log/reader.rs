@@ -108,6 +108,7 @@ impl LogReader {
             let mut parser =
                 Parser::new(source, origins, if log.is_ratings { &roles::RATINGS } else { &roles::LOG }, actions)?;
             parser.wanted.layout = if log.is_ratings { &["user", "item", "rating", "time"] } else { &[] };
+            parser.needs_ratings = log.is_ratings && source.unrated.is_none();
             parsers.push(parser);
         }
         let (mut pieces, mut bytes) = (VecDeque::new(), 0);

@@ -39,8 +39,8 @@ pub const TIME: Role = Role::new(
     Kind::Time,
     &[
         "timestamp ts datetime eventtime eventtimestamp eventts occurredat visitdatetime invoicedate ordertime actiontime \
-         unixtime timestampms 时间 时间戳",
-        "time createdat createtime created eventdate orderdate date 日期",
+         unixtime timestampms timestamputc eventtimeutc 时间 时间戳",
+        "time createdat createtime created eventdate eventdateutc orderdate date 日期",
         "day dt",
     ],
 );
@@ -60,7 +60,13 @@ pub const RATINGS: [Role; 7] = [
     TIME,
     Role { usual: &[], ..EVENT_ID },
     Role { usual: &[], ..QUANTITY },
-    Role { usual: &["rating stars bookrating 评分", "score value weight count plays playcount"], ..RATING },
+    Role {
+        usual: &[
+            "rating stars bookrating 评分",
+            "score value weight count plays playcount confidence preference strength label",
+        ],
+        ..RATING
+    },
 ];
 
 /// The place of each role in a block of rows.

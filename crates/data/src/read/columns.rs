@@ -148,10 +148,10 @@ impl Wanted {
         self.slots.iter().any(|slot| matches!(slot.choice, Choice::Guess(_)))
     }
 
-    /// The name under which a sparse role that was not found may still turn up.
-    pub(super) fn sparse_name(&self, slot: usize) -> Option<&'static str> {
-        match &self.slots.get(slot)?.choice {
-            Choice::Guess(role) if role.sparse && !role.usual.is_empty() => Some(role.name),
+    /// The role of a slot that is guessed, and so may yet turn up further into a JSON file.
+    pub(super) fn guessed(&self, slot: usize) -> Option<Role> {
+        match self.slots.get(slot)?.choice {
+            Choice::Guess(role) if !role.usual.is_empty() => Some(role),
             _ => None,
         }
     }
@@ -212,15 +212,18 @@ impl Wanted {
                     list(&mut names.iter())
                 )
             }
-            ([], _) => format!("no {label} column among {}: name it in `columns`", list(&mut names.iter())),
+            ([], _) => format!("no {label} column among {}: {NAME_THEM}", list(&mut names.iter())),
             (several, _) => {
                 let several = list(&mut several.iter().map(|&column| &names[column]));
-                format!("each of {several} may be the {label}: name the right one, or give its position, in `columns`")
+                format!("each of {several} may be the {label}: {NAME_THEM}")
             }
         };
         Err(Error::Settings(problem))
     }
 }
+
+const NAME_THEM: &str = "give it, and every other role that you need, in the settings' `columns`, as in \
+                         `columns = { user = \"buyer\", item = 2, time = \"when\" }`";
 
 /// The name of a group whose text is percent-encoded.
 const ESCAPED: &str = "escaped";

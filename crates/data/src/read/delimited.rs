@@ -1,6 +1,7 @@
 //! Delimited text. Vector compares find every separator of a chunk, and only unusual rows are read byte by byte.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use wide::u8x16;
 
@@ -73,7 +74,8 @@ impl Delimited {
                 (ends, start, line) = (&ends[width..], next, line + 1);
                 continue;
             }
-            let outcome = dialect.record(text, start, &mut fields);
+            let outcome =
+                dialect.record(text, start, &mut fields).and_then(|next| self.check_quotes(text, start..next));
             match outcome {
                 Ok(_) => self.take(text, &fields, line, rows, &mut unescaped),
                 Err(_) => rows.reject(line, "a quote is not closed at the end of its field".into()),
@@ -145,13 +147,23 @@ impl Delimited {
         })
     }
 
+    /// Two stray quotes, such as inch marks, make one field of all the rows between them. Those give it away by having
+    /// the right number of fields each, and then only the first line is taken to be broken.
+    fn check_quotes(&self, text: &[u8], record: Range<usize>) -> Result<usize, (usize, bool)> {
+        let lines =
+            || text[record.start..record.end.min(text.len())].split_inclusive(|&byte| byte == self.dialect.newline);
+        let is_row = |line: &[u8]| memchr::memchr_iter(self.dialect.delimiter, line).count() + 1 == self.width;
+        let is_swallowing = lines().count() >= if self.width > 2 { 3 } else { 10 } && lines().all(is_row);
+        if is_swallowing { Err((record.start + lines().next().map_or(0, <[u8]>::len), false)) } else { Ok(record.end) }
+    }
+
     fn take(&self, text: &[u8], fields: &[Field], line: u32, rows: &mut Rows, unescaped: &mut Vec<u8>) {
         let is_blank = |field: &Field| text[field.range.clone()].trim_ascii().is_empty();
         // An end-of-file mark from DOS is no row.
         if fields.iter().all(is_blank) || text[fields[0].range.clone()] == [0x1A] {
             return;
         } else if fields.len() < self.needed || !fields.iter().skip(self.width).all(is_blank) {
-            return rows.reject(line, format!("{} fields, where the file has {}", fields.len(), self.needed));
+            return rows.reject(line, format!("{} field(s), where the file has {}", fields.len(), self.needed));
         }
         rows.push(line, |column| {
             let field = &fields[self.picks[column].unwrap_or(0)];

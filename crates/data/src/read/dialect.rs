@@ -274,6 +274,8 @@ fn find_header(
     let assumed = movielens.unwrap_or(wanted.layout);
     if assume && wanted.is_guessing() && width <= assumed.len() && (is_data || width == 1) {
         return found(assumed[..width].iter().map(|name| name.to_string()).collect(), lines.start);
+    } else if first.iter().any(|cell| cell.contains(" HTTP/")) {
+        return Err(Error::Settings("this seems to be an access log: set `pattern = \"nginx\"`, and `columns`".into()));
     } else if !is_data {
         return found(first.clone(), lines.end);
     }

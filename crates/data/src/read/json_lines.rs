@@ -7,7 +7,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use super::lines::{Chunks, Text, filled_lines};
-use super::{Blocks, Cells, Opened, Rows, Span, Wanted};
+use super::{Blocks, Cells, Opened, Role, Rows, Span, Wanted};
 use crate::{Error, Result};
 
 /// Fields that are looked at when choosing columns, against records that use their keys as data.
@@ -36,9 +36,9 @@ pub(super) fn open(mut text: Text, wanted: &Wanted) -> Result<Opened> {
     };
     let (mut root, mut picks) = (Node::default(), Vec::new());
     for (column, pick) in selection.picks.iter().enumerate() {
-        let path = pick.map(|path| paths[path].clone()).or_else(|| Some(vec![wanted.sparse_name(column)?.to_owned()]));
+        let path = pick.map(|path| paths[path].clone()).or_else(|| Some(vec![wanted.guessed(column)?.name.to_owned()]));
         path.iter().for_each(|path| root.insert(path, column));
-        picks.push(path.map(|_| pick.is_some()));
+        picks.push(path.map(|_| wanted.guessed(column).filter(|_| pick.is_none())));
     }
     Ok(Some((Box::new(JsonLines { chunks: text.into_chunks(0)?, root, picks }), selection)))
 }
@@ -85,8 +85,8 @@ impl Node {
 struct JsonLines {
     chunks: Chunks,
     root: Node,
-    /// For each column that is looked for, whether the start of the file had it.
-    picks: Vec<Option<bool>>,
+    /// For each column that is looked for, its role if the start of the file did not have it.
+    picks: Vec<Option<Option<Role>>>,
 }
 
 impl Blocks for JsonLines {
@@ -115,9 +115,16 @@ impl Blocks for JsonLines {
         }
         text.extend_from_slice(&unescaped);
         rows.text = text;
-        for (cells, _) in rows.columns.iter_mut().zip(&self.picks).filter(|(_, pick)| **pick == Some(false)) {
-            if cells.spans().is_some_and(|spans| spans.iter().all(|span| span.is_empty())) {
-                *cells = Cells::Absent;
+        for (column, role) in self.picks.iter().enumerate().filter_map(|(column, pick)| Some((column, (*pick)??))) {
+            match (0..rows.len()).find(|&row| !rows.bytes(column, row).is_empty()) {
+                None => rows.columns[column] = Cells::Absent,
+                Some(_) if role.sparse => {}
+                Some(row) => {
+                    let (line, name) = (rows.line(row), role.name);
+                    return Err(Error::Settings(format!(
+                        "line {line} has a field `{name}` that the first records lack: set `columns`"
+                    )));
+                }
             }
         }
         Ok(Some(rows))

@@ -11,6 +11,9 @@ use super::location::on_disk;
 use super::{Location, MANIFEST, Manifest};
 use crate::{Error, Result};
 
+/// Where recoflow keeps its own files by default, which are no part of a log.
+pub const DATA_FOLDER: &str = "recoflow-data";
+
 const S3_BLOCK: u64 = 8 << 20;
 
 /// Files that lie beside tables in a folder, and are never tables themselves.
@@ -122,7 +125,7 @@ pub fn find(path: &str) -> Result<Vec<Input>> {
 }
 
 fn is_hidden(name: &str) -> bool {
-    name.starts_with('.') || name.starts_with("~$") || name == "_SUCCESS" || name == MANIFEST
+    name.starts_with('.') || name.starts_with("~$") || name == "_SUCCESS" || name == MANIFEST || name == DATA_FOLDER
 }
 
 /// Hadoop's convention: names that start with an underscore are bookkeeping, unless they name a partition.

@@ -5,7 +5,7 @@ mod location;
 mod output;
 mod s3;
 
-pub use input::{Input, find};
+pub use input::{DATA_FOLDER, Input, find};
 pub use location::{Location, Sink};
 pub use output::{Draft, MANIFEST, Manifest, Output};
 

@@ -192,10 +192,11 @@ impl Drop for Output {
 
 /// The parts in a folder that holds nothing but an earlier output, and these `new` parts.
 fn replaceable(target: &Location, manifest: &str, new: &[String]) -> Result<Vec<Input>> {
-    let refusal =
-        |what: &str| Error::Settings(format!("refusing to replace {target}: {what} was not written by recoflow"));
+    let refusal = |what: &str| {
+        Error::Settings(format!("refusing to replace {target}: {what} is no part of an earlier output of this kind"))
+    };
     if target.file()?.is_some() {
-        return Err(refusal("it is a file, which"));
+        return Err(refusal("that file"));
     }
     let listed = Manifest::<serde_json::Value>::read(target, manifest).map_err(|_| refusal(manifest))?;
     let mut files = target.files(usize::MAX)?;

@@ -23,6 +23,11 @@ pub struct AsOf {
     pub strays: Option<(u64, i64)>,
 }
 
+/// Fewer than this many of a log's events are too few to say when it ends. In a small log, that is one or two.
+fn few(events: u64) -> f64 {
+    (STRAY_SHARE * events as f64).max((events as f64 / 10.0).min(3.0))
+}
+
 impl Timeline {
     pub(super) fn merge(&mut self, other: Timeline) {
         for (day, (count, last)) in other.0 {
@@ -49,7 +54,7 @@ impl Timeline {
             events(future) as f64 <= STRAY_SHARE * events(past) as f64 || (is_apart && events(future) <= events(past));
         let possible = if is_few { past } else { &days[..] };
 
-        let (allowed, mut after, mut plausible) = (STRAY_SHARE * events(possible) as f64, 0, possible.len());
+        let (allowed, mut after, mut plausible) = (few(events(possible)), 0, possible.len());
         for day in (1..possible.len()).rev() {
             after += possible[day].0;
             if after as f64 >= allowed {
