@@ -199,7 +199,7 @@ def workers(bench: Bench, count: int) -> Iterator[str]:
 def cluster(bench: Bench) -> None:
     """Training on one-thread workers on this host, beside one process with two threads."""
     table("Shape", "Rank", "Where", "Time", "Speed", "Waves", "Largest peak", "Sent by all")
-    for shape, rank, count, budgets in [(LARGE[0], 64, 2, ["4GB"]), (LARGE[1], 128, 4, ["4GB", "16MB"])]:
+    for shape, rank, count, budgets in [(LARGE[0], 64, 2, ["4GB"]), (LARGE[1], 128, 4, ["4GB", "32MB"])]:
         job = ["train", bench.ratings(shape), "--out", bench.work / "model", "--rank", rank]
         alone = bench.ours(*job, "--threads", 2)
         row(shape, rank, "one process", f"{alone.seconds:.2f} s", "1×", "", f"{alone.peak_mb:,.0f} MB", "")

@@ -11,7 +11,7 @@ use crate::gramian::{self, Gramian};
 use crate::multiply::{mirror, rotate};
 use crate::objective::Terms;
 use crate::simd::{LINE, Line, dispatch, floats_mut};
-use crate::waves::Waves;
+use crate::waves::{Table, Waves};
 use crate::{Csr, Error, Factors, Params, Peers, Row, Shards, Solver, cg, dot};
 
 /// Ratings in one parallel task, and what a row costs beside its ratings, counted in ratings.
@@ -60,10 +60,11 @@ impl<'a> Block<'a> {
 }
 
 /// The sizes that decide how a side's work is cut up.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Limits {
     pub longest_row: usize,
     pub wave_columns: usize,
+    pub table: Table,
 }
 
 impl<'a> Side<'a> {
@@ -82,7 +83,8 @@ impl<'a> Side<'a> {
             |peer| long.iter().map(|&i| ratings.row(i).within(columns.rows_of(peer, peers.count()))).collect();
         let long_ratings = Csr::concat(peers.exchange_rows(&(0..peers.count()).map(pieces_for).collect::<Vec<_>>())?);
         let long_rows = peers.gather(long.iter().map(|i| first + i).collect())?.concat();
-        let waves = (peers.count() > 1).then(|| Waves::plan(peers, &ratings, longest, columns, limits.wave_columns));
+        let waves = (peers.count() > 1)
+            .then(|| Waves::plan(peers, &ratings, longest, columns, limits.wave_columns, limits.table));
         Ok(Side { waves: waves.transpose()?, ratings, shards, factors, ridges, longest, long_rows, long_ratings })
     }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
 
 use rayon::prelude::*;
 
@@ -83,9 +84,10 @@ impl<'a, P: Peers> Trainer<'a, P> {
         let limits = Limits {
             longest_row: (total / 512).max(1 << 15),
             wave_columns: problem.fetch_budget / (users.width * size_of::<crate::simd::Line>()),
+            table: Arc::new(Mutex::new(Factors::zeros(0, params.rank))),
         };
         let by_item = Cow::Owned(problem.by_item(peers)?);
-        let items = Side::new(peers, &terms, by_item, [problem.items, problem.users], items, limits)?;
+        let items = Side::new(peers, &terms, by_item, [problem.items, problem.users], items, limits.clone())?;
         let by_user = Cow::Borrowed(problem.ratings);
         let users = Side::new(peers, &terms, by_user, [problem.users, problem.items], users, limits)?;
         Ok(Trainer { peers, params, users, items })

@@ -1,6 +1,7 @@
 //! Fetching the factor rows that a worker's ratings refer to, a bounded number at a time.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
@@ -8,7 +9,7 @@ use crate::simd::floats;
 use crate::{Csr, Error, Factors, Peers, Shards};
 
 /// Bytes of factor rows that a worker takes in with one exchange, which bounds the copies in flight.
-const EXCHANGE_BYTES: usize = 4 << 20;
+const EXCHANGE_BYTES: usize = 2 << 20;
 
 /// Consecutive rows whose columns' factors fit the budget together.
 struct Wave {
@@ -21,9 +22,13 @@ struct Wave {
     longest: usize,
 }
 
+/// The fetched rows. Both sides use the one buffer, in turn, from iteration to iteration.
+pub(crate) type Table = Arc<Mutex<Factors>>;
+
 /// The waves of one side, the same for every iteration.
 pub(crate) struct Waves {
     waves: Vec<Wave>,
+    table: Table,
     /// For each rating, the place of its column in its wave's table.
     pub places: Vec<u32>,
 }
@@ -36,10 +41,11 @@ impl Waves {
         longest: usize,
         columns: &Shards,
         capacity: usize,
+        table: Table,
     ) -> Result<Waves, Error> {
         let columns_of = |i: usize| Some(ratings.row(i).columns).filter(|row| row.len() <= longest).unwrap_or(&[]);
         let mut wanted = ColumnSet::new(columns.rows());
-        let mut plan = Waves { waves: Vec::new(), places: vec![0; ratings.entries()] };
+        let mut plan = Waves { waves: Vec::new(), table, places: vec![0; ratings.entries()] };
         let mut next = 0;
         // Every worker takes part in every wave, if only to supply the others.
         while peers.total(vec![ratings.rows() - next])?[0] > 0 {
@@ -80,7 +86,11 @@ impl Waves {
         mut visit: impl FnMut(Range<usize>, &Factors) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let largest = self.waves.iter().map(|wave| wave.needs.iter().sum()).max().unwrap_or(0);
-        let mut table = Factors::zeros(largest, own.rank());
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        if table.len() < largest {
+            table.lines = Vec::new();
+            *table = Factors::zeros(largest, own.rank());
+        }
         for wave in &self.waves {
             wave.fetch(peers, own, &mut table)?;
             visit(wave.rows.clone(), &table)?;
@@ -92,7 +102,7 @@ impl Waves {
 impl Wave {
     fn fetch(&self, peers: &impl Peers, own: &Factors, table: &mut Factors) -> Result<(), Error> {
         let (rank, me) = (own.rank(), peers.index());
-        let step = (EXCHANGE_BYTES / (4 * rank * peers.count())).max(1);
+        let step = (EXCHANGE_BYTES / (4 * rank * peers.count().min(8))).max(1);
         let starts: Vec<usize> = (0..peers.count()).map(|peer| self.needs[..peer].iter().sum()).collect();
         for done in (0..self.longest).step_by(step) {
             let block_for = |(peer, rows): (usize, &Vec<u32>)| {

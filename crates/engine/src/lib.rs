@@ -5,9 +5,11 @@
 pub mod cluster;
 mod error;
 pub mod lists;
+mod mailbox;
 mod model;
 pub mod rating;
 mod ratings;
+mod route;
 mod team;
 
 pub use error::{Error, Result};

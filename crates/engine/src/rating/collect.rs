@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Timeline;
 use super::spool::{List, Spool};
-use crate::team::{Route, work_while};
+use crate::route::{Route, work_while};
 use crate::{Error, Result, Team};
 
 /// Users fall into this many partitions, within their shards. One partition's events sort in a core's own cache.
