@@ -123,21 +123,18 @@ impl KeyBytes {
     }
 }
 
-/// Compares long ids, the usual ones without a call.
+/// The first and last eight bytes of a long id: all of it, if it has up to sixteen.
 #[inline(always)]
-fn same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len()
-        && if a.len() > 16 {
-            a == b
-        } else {
-            (a.first_chunk::<8>(), a.last_chunk::<8>()) == (b.first_chunk(), b.last_chunk())
-        }
+fn ends(bytes: &[u8]) -> [u64; 2] {
+    [bytes.first_chunk(), bytes.last_chunk()].map(|end| end.map_or(0, |end| u64::from_ne_bytes(*end)))
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[repr(C, align(32))]
 struct Slot {
     key: Key,
+    /// These spare most lookups a second cache miss, for the id's bytes.
+    ends: [u64; 2],
     hash: u32,
     /// One more than the id's number, so that zero is an empty slot.
     number: u32,
@@ -180,15 +177,12 @@ impl Interner {
 
     /// Replaces `numbers` by those of `keys`.
     pub fn number_all(&mut self, keys: impl Iterator<Item = Key> + Clone, bytes: &KeyBytes, numbers: &mut Vec<u32>) {
-        if self.slots.len() > 1 << 15 {
-            // Loads with no branch between them overlap, and bring the slots and then the ids into the cache.
+        if self.slots.len() > 1 << 14 {
+            // Loads with no branch between them overlap, and bring the slots into the cache for the probes.
             numbers.clear();
             numbers.extend(keys.clone().map(|key| self.home(bytes.hash(key) as u32) as u32));
-            let slots = || numbers.iter().map(|&home| self.slots[home as usize].key);
-            std::hint::black_box(slots().fold(0, |seen, key| seen ^ key.0));
-            if let Some(last) = self.long.len().checked_sub(1) {
-                std::hint::black_box(slots().fold(0, |seen, key| seen ^ self.long[last.min(key.start())]));
-            }
+            let touch = |home: usize| self.slots[home].number ^ self.slots[(home + 1) & (self.slots.len() - 1)].number;
+            std::hint::black_box(numbers.iter().fold(0, |seen, &home| seen ^ touch(home as usize)));
         }
         // The same goes for the numeric ids that are known already, which are then done.
         let known = |key: Key| self.by_value.get(key.decimal().unwrap_or(0)).map_or(0, |&known| known).wrapping_sub(1);
@@ -235,13 +229,18 @@ impl Interner {
     fn probe(&mut self, key: Key, bytes: &[u8], hash: u32) -> u32 {
         let mut at = self.home(hash);
         loop {
-            let slot = self.slots[at];
+            let slot = &self.slots[at];
             if slot.number == 0 {
                 return self.insert(at, key, bytes, hash);
             }
             let found = match key.place() {
                 None => slot.key == key,
-                Some(_) => slot.hash == hash && slot.key.place().is_some_and(|place| same(&self.long[place], bytes)),
+                Some(_) => {
+                    let is_rest_same = |place: Range<usize>| {
+                        place.len() == bytes.len() && (bytes.len() <= 16 || self.long[place] == *bytes)
+                    };
+                    slot.hash == hash && slot.ends == ends(bytes) && slot.key.place().is_some_and(is_rest_same)
+                }
             };
             if found {
                 return slot.number - 1;
@@ -257,7 +256,7 @@ impl Interner {
             self.long.extend_from_slice(bytes);
         }
         self.keys.push(key);
-        self.slots[at] = Slot { key, hash, number: self.keys.len() as u32 };
+        self.slots[at] = Slot { key, ends: ends(bytes), hash, number: self.keys.len() as u32 };
         self.filled += 1;
         if self.filled * 2 > self.slots.len() {
             let doubled = bytemuck::zeroed_vec(self.slots.len() * 2);

@@ -38,7 +38,7 @@ pub(super) struct Record<Id = u32> {
     pub user: Id,
     pub item: Id,
     /// The time above, the action in the lowest byte.
-    stamp: i64,
+    pub stamp: i64,
     pub amount: f32,
 }
 
@@ -75,10 +75,20 @@ mod raw {
     }
 }
 
+/// A [`Record`] while it waits, without the amount that few logs have.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Waiting {
+    pub user: u32,
+    pub item: u32,
+    pub stamp: i64,
+}
+
 #[derive(Default)]
 pub(super) struct Partition {
-    pub records: List<Record>,
-    /// The ids of as many of the records as it has entries.
+    pub records: List<Waiting>,
+    /// These two end after the last record that has an amount other than one, or an id.
+    pub amounts: List<f32>,
     pub event_ids: List<u64>,
 }
 
@@ -96,11 +106,8 @@ pub(super) struct Collected {
 
 impl Collected {
     pub fn for_each_time(&self, mut visit: impl FnMut(i64)) -> Result<()> {
-        let mut buffer = Vec::new();
         let mut read = |partition: &Partition| {
-            partition
-                .records
-                .read(&self.spool, &mut buffer, 1, |records| records.iter().for_each(|record| visit(record.time())))
+            partition.records.read(&self.spool, |records| records.iter().for_each(|record| visit(record.stamp >> 8)))
         };
         self.partitions.iter().try_for_each(&mut read).map_err(|e| spool_error(&self.spool, e))
     }
@@ -195,15 +202,14 @@ impl Collector {
         places.clear();
         places.extend(packet.records.iter().map(|record| partition_of(packet.long_ids.hash(record.user)) as u32));
         for (i, (record, &place)) in packet.records.iter().zip(&*places).enumerate() {
-            let Partition { records, event_ids } = &mut self.partitions[place as usize];
+            let Partition { records, amounts, event_ids } = &mut self.partitions[place as usize];
             if let Some(&id) = packet.event_ids.get(i) {
-                (event_ids.len()..records.len()).try_for_each(|_| event_ids.push(0, &mut self.spool))?;
-                event_ids.push(id, &mut self.spool)?;
+                event_ids.push_at(records.len(), id, 0, &mut self.spool)?;
             }
-            records.push(
-                Record { user: users[i], item: items[i], stamp: record.stamp, amount: record.amount },
-                &mut self.spool,
-            )?;
+            if record.amount != 1.0 {
+                amounts.push_at(records.len(), record.amount, 1.0, &mut self.spool)?;
+            }
+            records.push(Waiting { user: users[i], item: items[i], stamp: record.stamp }, &mut self.spool)?;
         }
         self.count_days(&packet.records);
         Ok(())

@@ -7,7 +7,7 @@ use recoflow_als::Csr;
 use recoflow_data::log::{Account, NO_TIME, Rule, Sum, Tally};
 use recoflow_data::{Ids, Progress};
 
-use super::collect::{Collected, PARTITIONS, Partition, Record, partition_of, spool_error};
+use super::collect::{Collected, PARTITIONS, Partition, Record, Waiting, partition_of, spool_error};
 use super::spool::Spool;
 use super::{AsOf, screen};
 use crate::Result;
@@ -78,8 +78,7 @@ struct Source<'a> {
 impl Source<'_> {
     fn fold(&self, rule: &Rule, cut: &Cut, [records, spare]: &mut [Vec<Record>; 2]) -> std::io::Result<Part> {
         let (settings, events) = (&rule.settings, self.partition.records.len());
-        let mut ids = Vec::new();
-        self.partition.event_ids.read(self.spool, &mut ids, usize::MAX, |_| {})?;
+        let ids = self.partition.event_ids.to_vec(self.spool)?;
         let robots = settings.robot_events.zip(settings.robot_period.0);
         let in_slices = events > SLICE && ids.is_empty() && robots.is_none();
 
@@ -95,11 +94,11 @@ impl Source<'_> {
         let (rater, mut account, mut tally) = (rule.at(cut.as_of.time), Account::default(), Tally::default());
         // For each user and item: the tally of the slices so far, its number of events, and the latest one's time.
         let mut merged = BTreeMap::<[u32; 2], (Tally, usize, i64)>::new();
-        self.partition.records.read(self.spool, records, if in_slices { SLICE } else { usize::MAX }, |records| {
+        self.read(records, if in_slices { SLICE } else { usize::MAX }, |records| {
             if !ids.is_empty() {
                 account.drop_rows("repeated event id", screen::drop_repeats(records, &ids));
             }
-            self.cut(records, cut, &mut account);
+            drop_outside(records, cut, &mut account);
             if let Some((most, period)) = robots {
                 account.drop_rows("robot", screen::drop_robots(records, most as usize, period));
             }
@@ -135,22 +134,45 @@ impl Source<'_> {
         merged.iter().for_each(|(&pair, (tally, events, latest))| out.push(pair, rater.sum(tally), *events, *latest));
         out.skip_to(self.users);
         out.part.rows.values_mut().iter_mut().zip(out.sums).for_each(|(rating, sum)| *rating = rater.rating(sum));
-        Ok(Part { account, ..out.part })
+        // A copy has no spare capacity.
+        Ok(Part { rows: out.part.rows.clone(), account, ..out.part })
     }
 
-    /// Drops the records outside the cut, and gives the rest their rows and columns.
-    fn cut(&self, records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
-        let (mut early, mut late) = (0, 0);
-        records.retain_mut(|record| {
-            (record.user, record.item) = (self.rows[record.user as usize], self.columns[record.item as usize]);
-            let (is_early, is_late) =
-                (record.time() < cut.from && record.time() != NO_TIME, record.time() > cut.as_of.until);
-            (early, late) = (early + u64::from(is_early & !is_late), late + u64::from(is_late));
-            !(is_early | is_late)
-        });
-        account.drop_rows("before the window", early);
-        account.drop_rows("after the as-of time", late);
+    /// Passes the records, with their rows and columns, through `records`: `visit` is called at `most`, and at the end.
+    fn read(
+        &self,
+        records: &mut Vec<Record>,
+        most: usize,
+        mut visit: impl FnMut(&mut Vec<Record>),
+    ) -> std::io::Result<()> {
+        let amounts = self.partition.amounts.to_vec(self.spool)?;
+        let mut amounts = amounts.iter().copied();
+        records.clear();
+        self.partition.records.read(self.spool, |block| {
+            records.extend(block.iter().map(|&Waiting { user, item, stamp }| {
+                let (user, item) = (self.rows[user as usize], self.columns[item as usize]);
+                Record { user, item, stamp, amount: amounts.next().unwrap_or(1.0) }
+            }));
+            if records.len() >= most {
+                visit(records);
+                records.clear();
+            }
+        })?;
+        visit(records);
+        Ok(())
     }
+}
+
+fn drop_outside(records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
+    let before = records.len();
+    let late = records.iter().filter(|record| record.time() > cut.as_of.until).count();
+    if late > 0 || cut.from > NO_TIME {
+        records.retain(|record| {
+            record.time() <= cut.as_of.until && (record.time() >= cut.from || record.time() == NO_TIME)
+        });
+    }
+    account.drop_rows("before the window", (before - records.len() - late) as u64);
+    account.drop_rows("after the as-of time", late as u64);
 }
 
 /// Builds a part from ratings that come in order of user and item.

@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 
 use bytemuck::Pod;
 
-const BLOCK: usize = 1024;
+const BLOCK: usize = 256;
 
-enum Block<T> {
-    Held(Vec<T>),
-    /// Where a full block is in the file.
+/// Full blocks are packed into slabs that double from this many words, and are large enough for later stages to reuse.
+const FIRST_SLAB: usize = 1 << 18;
+
+/// Where a full block is.
+enum Block {
+    Held { slab: u32, start: u32 },
     Spilled(u64),
 }
 
@@ -19,13 +22,14 @@ enum Block<T> {
 pub(super) struct Spool {
     pub folder: PathBuf,
     budget: usize,
+    slabs: Vec<Vec<u64>>,
     file: Option<BufWriter<File>>,
     written: u64,
 }
 
 impl Spool {
     pub fn new(folder: &Path, budget: usize) -> Spool {
-        Spool { folder: folder.to_owned(), budget, file: None, written: 0 }
+        Spool { folder: folder.to_owned(), budget, slabs: Vec::new(), file: None, written: 0 }
     }
 
     /// Must come between the last push and the first read.
@@ -34,11 +38,17 @@ impl Spool {
     }
 
     #[cold]
-    fn put_away<T: Pod>(&mut self, block: &mut Vec<T>) -> io::Result<Block<T>> {
+    fn put_away<T: Pod>(&mut self, block: &[T]) -> io::Result<Block> {
         let bytes: &[u8] = bytemuck::cast_slice(block);
         if let Some(rest) = self.budget.checked_sub(bytes.len()) {
             self.budget = rest;
-            return Ok(Block::Held(std::mem::replace(block, Vec::with_capacity(BLOCK))));
+            if self.slabs.last().is_none_or(|slab| slab.len() + bytes.len() / 8 > slab.capacity()) {
+                self.slabs.push(Vec::with_capacity(FIRST_SLAB << self.slabs.len().min(7)));
+            }
+            let slab = self.slabs.len() - 1;
+            let start = self.slabs[slab].len();
+            self.slabs[slab].extend(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
+            return Ok(Block::Held { slab: slab as u32, start: start as u32 });
         }
         let file = match &mut self.file {
             Some(file) => file,
@@ -50,13 +60,12 @@ impl Spool {
         file.write_all(bytes)?;
         let spilled = Block::Spilled(self.written);
         self.written += bytes.len() as u64;
-        block.clear();
         Ok(spilled)
     }
 }
 
 pub(super) struct List<T> {
-    full: Vec<Block<T>>,
+    full: Vec<Block>,
     last: Vec<T>,
 }
 
@@ -75,37 +84,43 @@ impl<T: Pod> List<T> {
     pub fn push(&mut self, value: T, spool: &mut Spool) -> io::Result<()> {
         self.last.push(value);
         if self.last.len() == BLOCK {
-            self.full.push(spool.put_away(&mut self.last)?);
+            self.full.push(spool.put_away(&self.last)?);
+            self.last.clear();
         }
         Ok(())
     }
 
-    /// Passes the values, in order, through `buffer`: `visit` is called when it holds `most` or more, and at the end.
-    pub fn read(
-        &self,
-        spool: &Spool,
-        buffer: &mut Vec<T>,
-        most: usize,
-        mut visit: impl FnMut(&mut Vec<T>),
-    ) -> io::Result<()> {
-        buffer.clear();
+    /// Pushes `value` at `place`, after as many of `filler` as are missing before it.
+    #[inline(always)]
+    pub fn push_at(&mut self, place: usize, value: T, filler: T, spool: &mut Spool) -> io::Result<()> {
+        (self.len()..place).try_for_each(|_| self.push(filler, spool))?;
+        self.push(value, spool)
+    }
+
+    /// Calls `visit` with the values, a block at a time.
+    pub fn read(&self, spool: &Spool, mut visit: impl FnMut(&[T])) -> io::Result<()> {
+        let mut buffer = Vec::new();
         for block in &self.full {
             match (block, &spool.file) {
-                (Block::Held(values), _) => buffer.extend_from_slice(values),
+                (&Block::Held { slab, start }, _) => {
+                    visit(bytemuck::cast_slice(
+                        &spool.slabs[slab as usize][start as usize..][..BLOCK * size_of::<T>() / 8],
+                    ));
+                }
                 (Block::Spilled(at), Some(file)) => {
-                    let start = buffer.len();
-                    buffer.resize(start + BLOCK, T::zeroed());
-                    file.get_ref().read_exact_at(bytemuck::cast_slice_mut(&mut buffer[start..]), *at)?;
+                    buffer.resize(BLOCK, T::zeroed());
+                    file.get_ref().read_exact_at(bytemuck::cast_slice_mut(&mut buffer), *at)?;
+                    visit(&buffer);
                 }
                 (Block::Spilled(_), None) => return Err(io::ErrorKind::NotFound.into()),
             }
-            if buffer.len() >= most {
-                visit(buffer);
-                buffer.clear();
-            }
         }
-        buffer.extend_from_slice(&self.last);
-        visit(buffer);
+        visit(&self.last);
         Ok(())
+    }
+
+    pub fn to_vec(&self, spool: &Spool) -> io::Result<Vec<T>> {
+        let mut all = Vec::with_capacity(self.len());
+        self.read(spool, |values| all.extend_from_slice(values)).map(|()| all)
     }
 }
