@@ -81,7 +81,7 @@ pub(crate) fn sum_by_shard(
         return Ok(sum);
     }
     // Each worker adds up one slice of all the partial sums, so none receives them whole.
-    let slice = |peer: usize| length * peer / peers.count()..length * (peer + 1) / peers.count();
+    let slice = |peer: usize| Shards::assigned(length, peer, peers.count());
     let slices_for = |peer| partials.iter().flat_map(|part| &floats(part)[slice(peer)]).copied().collect();
     let mut sum = vec![0.0; slice(peers.index()).len()];
     for slices in peers.exchange::<f32>((0..peers.count()).map(slices_for).collect())? {

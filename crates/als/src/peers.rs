@@ -16,6 +16,11 @@ pub trait Peers {
     /// Fails with [`Error::Interrupted`] once the job is cancelled.
     fn exchange<T: Pod + Send>(&self, outgoing: Vec<Vec<T>>) -> Result<Vec<Vec<T>>, Error>;
 
+    /// A test, for any thread, of whether the job has been cancelled.
+    fn cancelled(&self) -> impl Fn() -> bool + Sync {
+        || false
+    }
+
     /// Every worker's `own`, on every worker.
     fn gather<T: Pod + Send>(&self, own: Vec<T>) -> Result<Vec<Vec<T>>, Error> {
         self.exchange(vec![own; self.count()])
@@ -23,9 +28,13 @@ pub trait Peers {
 
     /// Every worker's `own`, added element by element.
     fn total<T: Pod + Send + std::iter::Sum>(&self, own: Vec<T>) -> Result<Vec<T>, Error> {
-        let length = own.len();
-        let all = self.gather(own)?;
-        Ok((0..length).map(|i| all.iter().map(|theirs| theirs[i]).sum()).collect())
+        let add = |all: Vec<Vec<T>>| (0..all[0].len()).map(|i| all.iter().map(|theirs| theirs[i]).sum()).collect();
+        if own.len() < 1024 {
+            return Ok(add(self.gather(own)?));
+        }
+        // Each worker adds up one slice, so that none receives everyone's whole vector.
+        let slices = (0..self.count()).map(|peer| own[Shards::assigned(own.len(), peer, self.count())].to_vec());
+        Ok(self.gather(add(self.exchange(slices.collect())?))?.concat())
     }
 
     /// Sends sparse rows to each worker, and returns those that each sent to this one.

@@ -116,8 +116,11 @@ impl<'a> Side<'a> {
         };
 
         let mut factors = std::mem::replace(&mut self.factors, Factors::zeros(0, params.rank));
-        let width = factors.width;
+        let (width, is_cancelled) = (factors.width, peers.cancelled());
         let solve_block = |direct: &mut Direct, (block, rows): (Block<'_>, &mut [Line])| {
+            if is_cancelled() {
+                return Err(Error::Interrupted);
+            }
             if let (Solver::Cg, Gramian::Diagonal(diagonal), Some(basis)) = (params.solver, &gramian, &basis) {
                 dispatch!(params.isa, s => rotate(s, rows, &basis.moving));
                 cg::solve(params.isa, &terms, diagonal, params.cg_steps, block, rows);

@@ -108,6 +108,11 @@ impl Peers for Team {
         self.mesh.as_ref().map_or(1, |mesh| mesh.addresses.len())
     }
 
+    fn cancelled(&self) -> impl Fn() -> bool + Sync {
+        let progress = &*self.progress;
+        || progress.is_cancelled()
+    }
+
     fn exchange<T: Pod + Send>(&self, mut outgoing: Vec<Vec<T>>) -> Result<Vec<Vec<T>>, recoflow_als::Error> {
         if self.progress.is_cancelled() {
             return Err(recoflow_als::Error::Interrupted);

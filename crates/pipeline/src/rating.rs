@@ -16,8 +16,8 @@ use crate::job::{Emit, Emitted};
 use crate::report::{RatingReport, Report};
 use crate::{Error, Result, Settings};
 
-/// Events beyond this many bytes wait on disk.
-const EVENT_MEMORY: usize = 512 << 20;
+/// Events beyond this many bytes wait in a file. While that fits the page cache, it is as fast as memory.
+const EVENT_MEMORY: usize = 128 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RatingStep {

@@ -13,7 +13,7 @@ mod timeline;
 use std::path::Path;
 
 use rayon::prelude::*;
-use recoflow_als::Peers;
+use recoflow_als::{Peers, Shards};
 use recoflow_data::Ids;
 use recoflow_data::log::{Account, FileAccount, Log, LogReader, Rule};
 use recoflow_data::read::Share;
@@ -112,8 +112,12 @@ fn all_items(team: &Team, threads: &[Collected]) -> Result<(Ids, Vec<Vec<u32>>)>
     let threads: Vec<(Ids, Vec<u32>)> = threads.par_iter().map(sorted).collect();
     let mut all = threads.par_iter().map(|(ids, _)| ids.clone()).reduce(Ids::default, |a, b| a.union(&b));
     if team.count() > 1 {
-        let theirs = team.gather(all.to_bytes())?.into_par_iter().map(|bytes| Ids::from_bytes(&bytes));
-        all = theirs.reduce(Ids::default, |a, b| a.union(&b));
+        // The owners remove the repeats, so that nobody receives every worker's list.
+        let shards = Shards::from_sizes(all.shard_sizes());
+        let owned_by = |peer| Ids::from_iter(shards.rows_of(peer, team.count()).map(|item| all.get(item))).to_bytes();
+        let met = team.exchange((0..team.count()).map(owned_by).collect())?;
+        let own = met.par_iter().map(|bytes| Ids::from_bytes(bytes)).reduce(Ids::default, |a, b| a.union(&b));
+        all = Ids::from_bytes(&team.gather(own.to_bytes())?.concat());
     }
     let columns = |(ids, order): &(Ids, Vec<u32>)| {
         let mut columns = vec![0; order.len()];
