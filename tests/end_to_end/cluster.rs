@@ -105,6 +105,17 @@ fn without_retries_a_lost_worker_ends_the_job_and_frees_the_others() {
     assert_eq!(shop.ok(&rate)["workers"].as_array().unwrap().len(), 1);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_worker_gives_its_memory_back_after_a_job() {
+    let shop = Shop::generated(300_000);
+    let (workers, flag) = workers(&shop, &[1, 1]);
+    let peak = shop.ok(&format!("train ratings.parquet --out model --rank 512 --iterations 1 {flag}"))["workers"][0]["peak_memory_bytes"].take();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", workers[0].child.id())).unwrap();
+    let kilobytes: u64 = status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    assert!(kilobytes * 1024 < peak.as_u64().unwrap() / 2, "{kilobytes} kB remain of {peak} bytes");
+}
+
 #[test]
 fn after_the_driver_dies_the_same_command_resumes_unless_the_input_changed() {
     let shop = Shop::generated(30_000);

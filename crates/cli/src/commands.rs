@@ -55,7 +55,14 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
             context.import(&spark_model, ratings.as_deref(), &out)?.output(json)
         }
         Command::Export { model, out } => context.export(&model, &out)?.output(json),
-        Command::Worker { listen, root } => context.worker(&listen, &root)?.serve(say).map(|()| String::new()),
+        Command::Worker { listen, root } => {
+            // A job's end is logged once it has freed its memory, which an idle allocator would otherwise keep.
+            let log = |line: &str| {
+                mimalloc::collect(true);
+                say(line);
+            };
+            context.worker(&listen, &root)?.serve(log).map(|()| String::new())
+        }
         Command::Generate(Generate { users, items, events, days, seed, ids, format, out }) => {
             context.generate(&Shop { users, items, events, days, seed, ids, format }, &out)?.output(json)
         }
