@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# Users, items and events. The events give about 0.6, 8.8 and 5.8 million ratings.
+# Users, items and events. The events give about 0.5, 8.8 and 5.8 million ratings.
 SHAPES = {
     "6k x 3.7k": (6_000, 3_700, 1_050_000),
     "138k x 27k": (138_000, 27_000, 13_600_000),
