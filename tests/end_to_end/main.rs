@@ -2,11 +2,16 @@
 
 mod cluster;
 mod failures;
+mod intake;
 mod logs;
 mod models;
 mod publishing;
+mod ranking;
+mod realtime;
 mod rules;
 mod servers;
+mod serving;
 mod shop;
 mod sources;
 mod stores;
+mod upkeep;

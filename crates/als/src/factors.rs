@@ -3,7 +3,8 @@
 use ndarray::{ArrayView2, ShapeBuilder};
 use rayon::prelude::*;
 
-use crate::simd::{LINE, Line, floats, floats_mut};
+use crate::Isa;
+use crate::simd::{LINE, Lanes, Line, dispatch, floats, floats_mut};
 
 /// Passes the row widths, in lines, for which the conjugate-gradient kernel is compiled to a macro.
 macro_rules! with_widths {
@@ -99,6 +100,18 @@ impl Factors {
     /// Adds the rows of a matrix of the same rank.
     pub fn append(&mut self, other: &Factors) {
         self.lines.extend_from_slice(&other.lines);
+    }
+
+    /// Sets each of `scores` to the dot product of one of `rows` with row `query` of `queries`, of the same rank.
+    pub fn scores(&self, isa: Isa, rows: &[u32], (queries, query): (&Factors, usize), scores: &mut [f32]) {
+        let query = queries.padded(query);
+        dispatch!(isa, s => {
+            for (i, (score, &row)) in scores.iter_mut().zip(rows).enumerate() {
+                let ahead = rows[(i + 8).min(rows.len() - 1)] as usize * self.width;
+                (0..self.width).for_each(|line| s.prefetch(self.lines.as_ptr().wrapping_add(ahead + line)));
+                *score = s.dot(query, self.padded(row as usize));
+            }
+        })
     }
 
     pub fn norm(&self, i: usize) -> f64 {

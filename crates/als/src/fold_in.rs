@@ -1,5 +1,7 @@
 //! Solving new rows against trained factors, and tracing a score back to the ratings behind it.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
 
 use crate::direct::Direct;
@@ -10,27 +12,52 @@ use crate::{Alone, Csr, Error, Factors, Params, Row, Shards, Solver, dot};
 
 /// The fixed side of a trained model: the items, to fold users in, or the other way round.
 pub struct FoldIn<'a> {
-    params: &'a Params,
+    params: Params,
     terms: Terms,
-    fixed: &'a Factors,
+    fixed: Cow<'a, Factors>,
     gramian: Gramian,
 }
 
 impl<'a> FoldIn<'a> {
-    pub fn new(params: &'a Params, fixed: &'a Factors) -> Result<Self, Error> {
+    pub fn new(params: &Params, fixed: &'a Factors) -> Result<Self, Error> {
+        FoldIn::of(params, Cow::Borrowed(fixed))
+    }
+
+    /// For a fold-in that outlives its model.
+    pub fn owning(params: &Params, fixed: Factors) -> Result<FoldIn<'static>, Error> {
+        FoldIn::of(params, Cow::Owned(fixed))
+    }
+
+    fn of(params: &Params, fixed: Cow<'a, Factors>) -> Result<Self, Error> {
         params.validate()?;
-        let terms = Terms::new(params);
-        let sum = gramian::sum(&Alone, params.isa, fixed, &Shards::even(fixed.len()))?;
-        Ok(FoldIn { params, terms, fixed, gramian: Gramian::dense(&sum, fixed.rank(), terms.gramian) })
+        let (terms, rank) = (Terms::new(params), fixed.rank());
+        let sum = gramian::sum(&Alone, params.isa, &fixed, &Shards::even(fixed.len()))?;
+        // Training leaves the items in their eigenbasis, where short rows have a much cheaper solution.
+        let diagonal: Vec<f64> = sum.iter().step_by(rank + 1).copied().collect();
+        let is_rounding = |i: usize, j: usize| sum[i * rank + j].powi(2) <= 1e-9 * diagonal[i] * diagonal[j];
+        let gramian = match params.solver != Solver::Nonnegative && (0..rank).all(|i| (0..i).all(|j| is_rounding(i, j)))
+        {
+            true => Gramian::diagonal(&diagonal, terms.gramian, fixed.len().max(1)),
+            false => Gramian::dense(&sum, rank, terms.gramian),
+        };
+        Ok(FoldIn { params: params.clone(), terms, fixed, gramian })
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    pub fn fixed(&self) -> &Factors {
+        &self.fixed
     }
 
     /// The exact solution for each row, whose columns index the fixed factors.
     pub fn solve(&self, rows: &Csr) -> Result<Factors, Error> {
         self.check(rows.span(0..rows.rows()))?;
         let mut solved = Factors::zeros(rows.rows(), self.fixed.rank());
-        solved.lines.par_chunks_mut(self.fixed.width).enumerate().try_for_each_init(
-            || Direct::new(self.params),
-            |direct, (i, x)| direct.solve(&self.gramian, self.fixed, rows.row(i), self.ridge(rows.row(i)), x),
+        solved.lines.par_chunks_mut(self.fixed.width).enumerate().with_min_len(16).try_for_each_init(
+            || Direct::new(&self.params),
+            |direct, (i, x)| direct.solve(&self.gramian, &self.fixed, rows.row(i), self.ridge(rows.row(i)), x),
         )?;
         if solved.is_finite() { Ok(solved) } else { Err(Error::Overflow) }
     }
@@ -46,8 +73,8 @@ impl<'a> FoldIn<'a> {
             return Ok(vec![0.0; row.len()]);
         }
         let y = self.fixed.row(candidate as usize);
-        let mut direct = Direct::new(self.params);
-        direct.sum_ratings(self.fixed, row, 0);
+        let mut direct = Direct::new(&self.params);
+        direct.sum_ratings(&self.fixed, row, 0);
         direct.complete(&self.gramian, self.ridge(row));
         floats_mut(&mut direct.system.vector)[..y.len()].copy_from_slice(y);
         // Factors that the constraint holds at zero take no part in the solution.

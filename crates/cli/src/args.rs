@@ -51,24 +51,12 @@ pub struct Shared {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// The whole job on a generated shop, with no set-up
-    Demo,
     /// Write a commented settings file for a log, and show what it does to the first rows
     Init { logs: Vec<String> },
-    /// Logs to published lists
-    Run {
-        /// Files, folders or globs [default: those in the settings]
-        logs: Vec<String>,
-        #[command(flatten)]
-        top: Top,
-        /// Also write the users' lists to this table
-        #[arg(long, value_name = "LISTS")]
-        out: Option<Location>,
-        #[command(flatten)]
-        model: Model,
-        #[command(flatten)]
-        cluster: Cluster,
-    },
+    #[command(flatten)]
+    Upkeep(crate::upkeep::Command),
+    #[command(flatten)]
+    Service(crate::service::Command),
     /// Logs to ratings
     Rate {
         /// Files, folders or globs [default: those in the settings]
@@ -114,15 +102,6 @@ pub enum Command {
     },
     /// Exact top-N users for every item, less those who have seen it
     Audience(Lists),
-    /// Make a table of lists the live generation
-    Publish {
-        lists: String,
-        /// Also publish these lists of similar items
-        #[arg(long, value_name = "LISTS")]
-        similar: Option<String>,
-    },
-    /// The live generation
-    Status,
     /// The list that a user is served
     Show {
         #[arg(allow_negative_numbers = true)]

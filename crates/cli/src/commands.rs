@@ -22,11 +22,11 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
     };
     let json = shared.json;
     match command {
-        Command::Demo => context.demo()?.output(json),
+        Command::Upkeep(command) => command.run(context, json),
+        Command::Service(command) => command.run(context, json),
         Command::Init { logs } => {
             context.init(&logs, shared.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?.output(json)
         }
-        Command::Run { logs, out, .. } => context.run(&logs, out.as_ref())?.output(json),
         Command::Rate { logs, out, .. } => context.rate(&logs, &out)?.output(json),
         Command::Train { ratings, out, loss, warm_start, validation, patience, .. } => {
             let options = TrainOptions { loss, warm_start, validation: validation.map(|path| (path, patience)) };
@@ -36,8 +36,6 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
         Command::Similar { lists, users: false } => list(ListKind::SimilarItems, lists)?.output(json),
         Command::Similar { lists, users: true } => list(ListKind::SimilarUsers, lists)?.output(json),
         Command::Audience(lists) => list(ListKind::Audience, lists)?.output(json),
-        Command::Publish { lists, similar } => context.publish(&lists, similar.as_deref())?.output(json),
-        Command::Status => context.status()?.output(json),
         Command::Show { user } => context.show(&user)?.output(json),
         Command::Evaluate(Evaluate { logs, split, holdout, cut, test, trained, top, min_rating, .. }) => {
             let split = match (test, split, cut) {
@@ -70,8 +68,12 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
 }
 
 fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
-    // The demo stays clear of a real shop's settings, and `init` is there to write them.
-    let has_file = !matches!(command, Command::Demo | Command::Init { .. });
+    let has_file = match command {
+        Command::Service(command) => command.reads_settings(),
+        // It is there to write the file.
+        Command::Init { .. } => false,
+        _ => true,
+    };
     let mut settings = if has_file { Settings::load(shared.config.as_deref())? } else { Settings::default() };
     settings.dir = shared.dir.clone().or(settings.dir);
     settings.threads = shared.threads.or(settings.threads);
@@ -81,7 +83,7 @@ fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
     settings.store.prefix = shared.prefix.clone().unwrap_or(settings.store.prefix);
 
     let (top, model, cluster) = match command {
-        Command::Run { top, model, cluster, .. } => (top.top, Some(model), Some(cluster)),
+        Command::Upkeep(command) => command.flags(),
         Command::Rate { cluster, .. } => (None, None, Some(cluster)),
         Command::Train { model, cluster, .. } => (None, Some(model), Some(cluster)),
         Command::Recommend(lists) | Command::Similar { lists, .. } | Command::Audience(lists) => {

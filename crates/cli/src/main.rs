@@ -4,6 +4,8 @@ mod args;
 mod commands;
 mod meter;
 mod render;
+mod service;
+mod upkeep;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -3,9 +3,8 @@
 use recoflow_data::catalog::User;
 use recoflow_data::log::Account;
 use recoflow_data::spelling::{grouped, printable};
-use recoflow_data::time;
 use recoflow_pipeline::report::{Report, Summary, TrainingReport};
-use recoflow_pipeline::{Demo, Error, Evaluation, Explanation, ListKind, Named, Preview, Result, Shown, Status};
+use recoflow_pipeline::{Error, Evaluation, Explanation, ListKind, Named, Preview, Result, Shown};
 
 pub trait Render: serde::Serialize {
     fn lines(&self) -> Vec<String>;
@@ -21,16 +20,16 @@ pub trait Render: serde::Serialize {
     }
 }
 
-fn labelled(label: &str, text: impl std::fmt::Display) -> String {
+pub fn labelled(label: &str, text: impl std::fmt::Display) -> String {
     format!("{label:<10}{text}")
 }
 
-fn joined(parts: impl IntoIterator<Item = String>) -> String {
+pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().collect::<Vec<_>>().join(", ")
 }
 
 /// Rows of cells, in columns as wide as their widest cell.
-fn table(rows: &[Vec<String>]) -> Vec<String> {
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
     };
@@ -38,7 +37,7 @@ fn table(rows: &[Vec<String>]) -> Vec<String> {
     rows.iter().map(|row| row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:<width$}")).collect()).collect()
 }
 
-fn cells(texts: &[&str]) -> Vec<String> {
+pub fn cells(texts: &[&str]) -> Vec<String> {
     texts.iter().map(|text| text.to_string()).collect()
 }
 
@@ -86,7 +85,7 @@ fn training(log: &TrainingReport) -> Vec<String> {
     [labelled("Model", joined(facts))].into_iter().chain(validation).collect()
 }
 
-fn generation(summary: &Summary) -> String {
+pub fn generation(summary: &Summary) -> String {
     let (users, similar) = (grouped(summary.users), grouped(summary.similar));
     format!(
         "generation {}: {users} users, {similar} items with similar ones, a hot list of {}",
@@ -94,7 +93,7 @@ fn generation(summary: &Summary) -> String {
     )
 }
 
-fn person(user: &str, profile: Option<&User>) -> String {
+pub fn person(user: &str, profile: Option<&User>) -> String {
     let facts =
         profile.map(|profile| joined(profile.gender.clone().into_iter().chain(profile.age.map(|age| age.to_string()))));
     facts
@@ -102,7 +101,7 @@ fn person(user: &str, profile: Option<&User>) -> String {
         .map_or_else(|| format!("User {user}"), |facts| format!("User {user} ({facts})"))
 }
 
-fn title(item: &Named) -> String {
+pub fn title(item: &Named) -> String {
     item.title.clone().unwrap_or_default()
 }
 
@@ -147,34 +146,6 @@ impl Render for Report {
     }
 }
 
-impl Render for Demo {
-    fn lines(&self) -> Vec<String> {
-        let mut lines = self.report.lines();
-        for customer in &self.customers {
-            let pairs =
-                customer.history.iter().zip(&customer.recommended).map(|(liked, next)| vec![title(liked), title(next)]);
-            lines.extend([String::new(), person(&customer.user, customer.profile.as_ref())]);
-            lines.extend(table(&[cells(&["LIKED MOST", "RECOMMENDED"])].into_iter().chain(pairs).collect::<Vec<_>>()));
-        }
-        // Under `cargo run` there is no `recoflow` on the path.
-        let program = if std::env::var_os("CARGO").is_some() { "cargo run --release --" } else { "recoflow" };
-        let (user, item) = self
-            .customers
-            .iter()
-            .find_map(|first| Some((&*first.user, &*first.recommended.first()?.id)))
-            .unwrap_or(("1", "1"));
-        let next = |command: String, what: &str| vec![format!("{program} {command}"), format!("# {what}")];
-        lines.extend(["".into(), "Try next".into()]);
-        lines.extend(table(&[
-            next(format!("show {user} --config {}", self.config), "a whole list"),
-            next(format!("explain {user} {item} --config {}", self.config), "why that item"),
-            next(format!("evaluate --config {}", self.config), "how good the lists are"),
-            next("run YOUR_LOG.csv --store redis://127.0.0.1:6379".into(), "your own log, into Redis"),
-        ]));
-        lines
-    }
-}
-
 impl Render for Preview {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![labelled("Settings", &self.file)];
@@ -187,18 +158,6 @@ impl Render for Preview {
             ));
         }
         lines.extend(self.to_do.iter().map(|task| labelled("Check", task)));
-        lines
-    }
-}
-
-impl Render for Status {
-    fn lines(&self) -> Vec<String> {
-        let mut lines = vec![labelled("Store", &self.store)];
-        let Some(live) = &self.live else {
-            return [lines, vec![labelled("Live", "nothing is published yet")]].concat();
-        };
-        lines.extend([labelled("Live", generation(live)), labelled("Since", time::show(live.published))]);
-        lines.extend(live.previous.as_ref().map(|previous| labelled("Previous", previous)));
         lines
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::log::{Filter, roles};
 use crate::read::{Kind, Role, Rows, Source, Wanted, for_each_block};
@@ -10,7 +10,7 @@ use crate::spelling::{plain, quoted};
 use crate::time::{Clock, NoTime, day_or_month_first};
 use crate::{Error, Result};
 
-const ITEM_ROLES: [Role; 8] = [
+const ITEM_ROLES: [Role; 9] = [
     Role { usual: &[roles::ITEM.usual[0], "id", roles::ITEM.usual[1]], ..roles::ITEM },
     Role::new("title", Kind::Text, &["title booktitle 标题", "name productname itemname 名称"]),
     Role::new("text", Kind::Text, &["text description", "body content summary 描述"]),
@@ -19,6 +19,7 @@ const ITEM_ROLES: [Role; 8] = [
     Role::new("published", Kind::Time, &["published publishedat publishtime publicationtime", "releasedate createdat"]),
     Role::new("expires", Kind::Time, &["expires expiresat expiry expirytime expirydate validuntil"]),
     Role::new("available", Kind::Text, &["available availability instock", "stock"]),
+    Role::new("parent_category", Kind::Text, &["parentcategory parentcategoryid 父类目 一级类目", "department parent"]),
 ];
 
 const USER_ROLES: [Role; 3] = [
@@ -27,24 +28,53 @@ const USER_ROLES: [Role; 3] = [
     Role::new("gender", Kind::Text, &["gender sex 性别"]),
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Item {
     pub title: String,
     pub text: String,
     pub tags: Vec<String>,
     pub categories: Vec<String>,
+    /// The category above the item's own, or empty.
+    pub parent_category: String,
     pub published: Option<i64>,
     pub expires: Option<i64>,
     pub available: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct User {
     pub age: Option<f64>,
     /// `female`, `male`, or the table's own word in lower case.
     pub gender: Option<String>,
     /// Every other column that is not empty.
     pub attributes: BTreeMap<String, String>,
+}
+
+impl Default for Item {
+    /// An item of which nothing is known.
+    fn default() -> Self {
+        let (title, text, parent_category, tags, categories) = Default::default();
+        Item { title, text, tags, categories, parent_category, published: None, expires: None, available: true }
+    }
+}
+
+impl Item {
+    /// Whether it can be had at the time `now`.
+    pub fn is_offered(&self, now: i64) -> bool {
+        self.available && self.expires.is_none_or(|at| now < at) && self.published.is_none_or(|at| at <= now)
+    }
+}
+
+/// A gender as [`User`] spells it.
+pub fn gender(text: &str) -> Option<String> {
+    match text.trim().to_lowercase().as_str() {
+        "" => None,
+        "f" | "woman" | "女" => Some("female".to_owned()),
+        "m" | "man" | "男" => Some("male".to_owned()),
+        other => Some(other.to_owned()),
+    }
 }
 
 /// The items by id. Of two rows for one id, the later counts.
@@ -55,7 +85,8 @@ pub fn read_items(source: &Source) -> Result<HashMap<String, Item>> {
             let (published, expires) = (time(5)?, time(6)?);
             let (title, text) = (row.text(1).to_owned(), row.text(2).to_owned());
             let (tags, categories) = (list(row.text(3)), list(row.text(4)));
-            Ok(Item { title, text, tags, categories, published, expires, available: availability(row.text(7))? })
+            let (parent_category, available) = (row.text(8).to_owned(), availability(row.text(7))?);
+            Ok(Item { title, text, tags, categories, parent_category, published, expires, available })
         })
     };
     let mut clock = source.clock()?;
@@ -75,12 +106,7 @@ pub fn read_users(source: &Source) -> Result<HashMap<String, User>> {
     read_table(source, &USER_ROLES, true, |row| {
         let age =
             row.rows.number(1, row.at, source.decimal).map_err(|e| Error::Data(e.explain(row.text(1).as_bytes())))?;
-        let gender = match row.text(2).to_lowercase().as_str() {
-            "" => None,
-            "f" | "woman" | "女" => Some("female".to_owned()),
-            "m" | "man" | "男" => Some("male".to_owned()),
-            other => Some(other.to_owned()),
-        };
+        let gender = gender(row.text(2));
         let others = (row.first_other..row.labels.len()).filter(|&column| !row.text(column).is_empty());
         Ok(User { age, gender, attributes: others.map(|i| (row.labels[i].clone(), row.text(i).to_owned())).collect() })
     })

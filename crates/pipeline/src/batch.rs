@@ -1,18 +1,14 @@
 //! The batch commands, as their driver sees them: pin the inputs, open the outputs, run the job, make it count.
 
-use recoflow_data::catalog::{read_items, read_users};
 use recoflow_data::log::Log;
 use recoflow_data::read::{Origin, Source};
 use recoflow_data::storage::{Location, Output};
-use recoflow_data::time;
 use recoflow_data::write::TableOutput;
 use recoflow_engine::MODEL_MANIFEST;
 use recoflow_engine::lists::{Kind, Request};
-use recoflow_publisher::Generation;
 
 use crate::checkpoint::Checkpoints;
 use crate::job::{Job, ListStep, Outcome};
-use crate::publish::{self, store_error};
 use crate::rating::RatingStep;
 use crate::report::Report;
 use crate::tables::read_ids;
@@ -52,7 +48,7 @@ pub(crate) fn protect_inputs(log: &Log, out: &Location) -> Result<()> {
     }
 }
 
-fn finish_model(output: Output, outcome: &mut Outcome, checkpoints: &Checkpoints) -> Result<()> {
+pub(crate) fn finish_model(output: Output, outcome: &mut Outcome, checkpoints: &Checkpoints) -> Result<()> {
     let (details, parts) =
         outcome.model.take().ok_or_else(|| Error::Failed("the workers confirmed no model".into()))?;
     details.finish(output, parts)?;
@@ -124,75 +120,5 @@ impl Context {
             output.finish(attempt.parts())?;
             Ok(Report { outputs: vec![out.to_string()], ..outcome.report })
         })
-    }
-
-    /// The whole job: logs to published lists. `out` also gets the users' lists.
-    pub fn run(&self, paths: &[String], out: Option<&Location>) -> Result<Report> {
-        let (settings, model) = (&self.settings, self.in_dir("model"));
-        check_top(settings.lists.top)?;
-        let (params, rating) = (settings.model.params()?, RatingStep::for_log(settings, paths)?);
-        let catalogs = Log::pin(&Vec::from_iter(settings.items.iter().chain(&settings.users).cloned()), true)?;
-        out.into_iter()
-            .try_for_each(|out| protect_inputs(&rating.log, out).and_then(|()| protect_inputs(&catalogs, out)))?;
-        let (shelf, mut catalog) = (self.shelf()?, Report::default());
-        let deny = self.withdrawn_items(rating.as_of.unwrap_or_else(time::now), &mut catalog)?;
-        let checkpoints = Checkpoints::beside(&model, settings.cluster.checkpoint_seconds, None);
-        let training = TrainingStep { checkpoints: Some(checkpoints.clone()), ..TrainingStep::plain(params) };
-
-        let mut report = self.attempts(|attempt| {
-            let (model_output, lists_output) =
-                (Output::folder(&model, MODEL_MANIFEST)?, out.map(TableOutput::begin).transpose()?);
-            let generation = Generation::begin(&shelf).map_err(store_error)?;
-            let step = |kind, top, out| ListStep {
-                request: Request { deny: deny.clone(), ..Request::all(kind, top) },
-                out,
-                publish: true,
-            };
-            let mut lists =
-                vec![step(Kind::Recommend, settings.lists.top, lists_output.as_ref().map(TableOutput::draft))];
-            lists.extend((settings.lists.similar > 0).then(|| step(Kind::SimilarItems, settings.lists.similar, None)));
-            let model_out = Some(model_output.draft().clone());
-            let job = Job {
-                rating: Some(rating.clone()),
-                training: Some(training.clone()),
-                model_out,
-                lists,
-                ..Job::default()
-            };
-
-            let mut outcome = attempt.execute(job, Some(&generation))?;
-            self.progress.advance(0)?;
-            // Whatever can still fail comes before the pointer moves.
-            lists_output.map(|output| output.finish(attempt.parts())).transpose()?;
-            finish_model(model_output, &mut outcome, &checkpoints)?;
-            publish::go_live(self, &shelf, generation, &outcome.hot, &mut outcome.report)?;
-            Ok(outcome.report)
-        })?;
-
-        let generation = report.published.as_ref().map_or("", |published| &published.summary.generation);
-        let kept =
-            self.in_dir(&format!("runs/{}-{generation}.json", time::show(time::now() / 1000 * 1000).replace(':', "")));
-        report.counts = catalog.counts;
-        report.outputs = out.into_iter().chain([&model, &kept]).map(Location::to_string).collect();
-        let json = serde_json::json!({ "format": "recoflow-run", "version": 1, "report": report });
-        if let Err(error) = kept.write(format!("{json:#}\n").as_bytes()) {
-            report.warnings.push(format!("the lists are live, but {error}"));
-        }
-        Ok(report)
-    }
-
-    /// The items that the catalogue says cannot be had at the time `now`.
-    fn withdrawn_items(&self, now: i64, report: &mut Report) -> Result<Vec<String>> {
-        if let Some(source) = &self.settings.users {
-            report.count("users in the user table", read_users(source)?.len());
-        }
-        let Some(source) = &self.settings.items else { return Ok(Vec::new()) };
-        let mut items = read_items(source)?;
-        report.count("items in the item table", items.len());
-        items.retain(|_, item| {
-            !item.available || item.expires.is_some_and(|at| at <= now) || item.published.is_some_and(|at| at > now)
-        });
-        report.count("items unavailable, expired or unpublished", items.len());
-        Ok(items.into_keys().collect())
     }
 }

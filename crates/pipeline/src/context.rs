@@ -9,7 +9,7 @@ use recoflow_engine::{Model, Team};
 use recoflow_publisher::{Generation, Shelf};
 
 use crate::job::{Emitted, Job, Outcome};
-use crate::publish::store_error;
+use crate::upkeep::publish::store_error;
 use crate::{Error, Result, Settings, settings};
 
 const MAX_THREADS: usize = 1024;

@@ -9,12 +9,11 @@ use recoflow_data::read::{Wanted, for_each_block};
 use recoflow_data::spelling::quoted;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
-use recoflow_publisher::Summary;
 use serde::Serialize;
 
 use crate::context::load_model;
-use crate::publish::store_error;
 use crate::report::Report;
+use crate::upkeep::publish::store_error;
 use crate::{Context, Error, Result};
 
 /// An item, with its title if the settings name an item table.
@@ -34,12 +33,6 @@ pub struct Shown {
     /// `user`, or `hot` for someone without a list.
     pub source: &'static str,
     pub items: Vec<Named>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Status {
-    pub store: String,
-    pub live: Option<Summary>,
 }
 
 #[derive(Debug, Serialize)]
@@ -76,11 +69,6 @@ impl Titles {
 impl Context {
     pub(crate) fn titles(&self) -> Result<Titles> {
         Ok(Titles(self.settings.items.as_ref().map(read_items).transpose()?.unwrap_or_default()))
-    }
-
-    pub fn status(&self) -> Result<Status> {
-        let shelf = self.shelf()?;
-        Ok(Status { store: shelf.describe(), live: shelf.status().map_err(store_error)? })
     }
 
     /// The list that a user is served.

@@ -14,6 +14,7 @@ use recoflow_publisher::{Batch, ListEncoder, Subject};
 use serde::{Deserialize, Serialize};
 
 use crate::context::load_model;
+use crate::ranked::RankedStep;
 use crate::rating::{RatingStep, check_rating_column};
 use crate::report::{ListReport, Report};
 use crate::training::TrainingStep;
@@ -28,6 +29,8 @@ pub(crate) struct Job {
     /// The model to list from, if the job trains none.
     pub model_in: Option<Location>,
     pub lists: Vec<ListStep>,
+    /// The whole of `run`, which uses the steps above in its own way.
+    pub ranked: Option<RankedStep>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -77,7 +80,11 @@ impl Emitted {
 impl Job {
     pub fn logs(&mut self) -> impl Iterator<Item = &mut Log> {
         let validation = self.training.iter_mut().flat_map(|training| &mut training.validation);
-        self.rating.iter_mut().chain(validation).map(|step| &mut step.log)
+        self.rating
+            .iter_mut()
+            .chain(validation)
+            .map(|step| &mut step.log)
+            .chain(self.ranked.iter_mut().flat_map(RankedStep::logs))
     }
 
     /// The model folders that the job reads, or writes by itself.
@@ -104,6 +111,9 @@ impl Job {
 
     /// Does this worker's share. `scratch` is a folder for temporary files.
     pub fn work(&self, team: &Team, scratch: &Path, emit: Emit<'_>) -> Result<Outcome> {
+        if let Some(step) = &self.ranked {
+            return step.work(self, team, scratch, emit);
+        }
         let Outcome { mut report, mut model, mut hot } = Outcome::default();
         let ratings = self.rating.as_ref().map(|step| step.run(team, scratch, emit, &mut report)).transpose()?;
         if let Some(training) =
@@ -185,7 +195,7 @@ impl ListStep {
         };
         let file = self.out.as_ref().map(|out| (out.part(team.index()), out.format));
         let made = lister.run(team, file.as_ref().map(|(location, format)| (location, *format)), publish)?;
-        report.lists.push(ListReport { kind: *kind, top: *top, lists: team.total(vec![made])?[0] });
+        report.lists.push(ListReport { kind: *kind, top: *top, lists: team.total(vec![made])?[0], coverage: None });
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ use recoflow_als::Params;
 use recoflow_data::log::Account;
 pub use recoflow_engine::cluster::Usage;
 pub use recoflow_publisher::Summary;
+pub use recoflow_ranking::Estimate;
 use serde::{Deserialize, Serialize};
 
 use crate::ListKind;
@@ -17,6 +18,9 @@ pub struct Report {
     pub rating: Option<RatingReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub training: Option<TrainingReport>,
+    /// Absent if nothing could be held out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quality: Option<Quality>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lists: Vec<ListReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,6 +78,28 @@ pub struct ListReport {
     pub top: usize,
     /// Those that are not empty.
     pub lists: u64,
+    /// Distinct ids that are in some list. Counted by `run` only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<u64>,
+}
+
+/// How well lists from the earlier part of the log foretold its latest stretch, to which nothing was fitted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quality {
+    pub held_out_from: String,
+    /// Those who were scored.
+    pub users: u64,
+    /// What is served comes first, then each source alone, then the baselines `most popular` and `trending`.
+    pub results: Vec<Standing>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub name: String,
+    pub is_baseline: bool,
+    /// NDCG@10 on items that are new to each user.
+    pub ndcg: Estimate,
+    pub recall: Estimate,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use crate::service::ServeSettings;
+use crate::upkeep::{GateSettings, ScheduleSettings, StoreSettings};
 use crate::{Error, Result};
 
 pub const DEFAULT_FILE: &str = "recoflow.toml";
@@ -31,6 +33,9 @@ pub struct Settings {
     pub model: ModelSettings,
     pub lists: ListSettings,
     pub store: StoreSettings,
+    pub gate: GateSettings,
+    pub schedule: ScheduleSettings,
+    pub serve: ServeSettings,
     pub cluster: ClusterSettings,
     /// From the command line only.
     #[serde(skip)]
@@ -61,13 +66,6 @@ pub struct ListSettings {
     pub similar: usize,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct StoreSettings {
-    pub url: String,
-    pub prefix: String,
-}
-
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSettings {
@@ -82,19 +80,6 @@ pub struct ClusterSettings {
 impl Default for ListSettings {
     fn default() -> Self {
         ListSettings { top: 100, similar: 20 }
-    }
-}
-
-impl Default for StoreSettings {
-    fn default() -> Self {
-        StoreSettings { url: "embedded".into(), prefix: recoflow_publisher::DEFAULT_PREFIX.into() }
-    }
-}
-
-// The URL may hold a password.
-impl std::fmt::Debug for StoreSettings {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("StoreSettings").field("prefix", &self.prefix).finish_non_exhaustive()
     }
 }
 

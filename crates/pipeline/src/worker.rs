@@ -77,7 +77,13 @@ impl Worker {
             let name = |origin: &Origin| origin.name(&pinned.source);
             places.extend(pinned.origins.iter().map(name));
         }
-        let tables = job.lists.iter().flat_map(|step| &step.out).chain(&job.ratings_out).map(|table| &table.draft);
+        let tables = job
+            .lists
+            .iter()
+            .flat_map(|step| &step.out)
+            .chain(&job.ratings_out)
+            .chain(job.ranked.iter().flat_map(|step| &step.lists_out))
+            .map(|table| &table.draft);
         for draft in tables.chain(&job.model_out) {
             places.extend([draft.folder.to_string(), draft.part("", 0, "part").to_string()]);
         }

@@ -7,7 +7,7 @@ use crate::spelling::{plain, suggestion};
 use crate::{Error, Result};
 
 /// Each usual action, its default weight, and its other names in plain spelling.
-const USUAL: [(&str, f64, &str); 7] = [
+const USUAL: [(&str, f64, &str); 8] = [
     (
         "view",
         1.0,
@@ -18,8 +18,9 @@ const USUAL: [(&str, f64, &str); 7] = [
     (
         "favorite",
         2.0,
-        "favourite favorited favourited fav like liked collect wishlist addtowishlist bookmark save share 收藏 点赞",
+        "favourite favorited favourited fav collect collected wishlist addtowishlist bookmark save share 收藏",
     ),
+    ("like", 2.0, "liked 点赞"),
     ("cart", 3.0, "addtocart addcart cartadd addedtocart basket addtobasket productadded 加购 加入购物车"),
     ("order", 4.0, "ordered checkout begincheckout placeorder unpaid unpaidorder 下单"),
     ("purchase", 5.0, "purchased buy bought pay paid payment transaction sale ordercompleted 购买 支付"),
@@ -27,12 +28,16 @@ const USUAL: [(&str, f64, &str); 7] = [
 ];
 
 /// Each usual undoing action, what it undoes, and its other names.
-const USUAL_UNDO: [(&str, &str, &str); 4] = [
+const USUAL_UNDO: [(&str, &str, &str); 5] = [
     ("uncart", "cart", "removefromcart removecart cartremove removefrombasket productremoved"),
     ("cancel", "order", "cancelled canceled cancelorder ordercancelled ordercanceled 取消"),
     ("refund", "purchase", "refunded return returned orderrefunded 退款 退货"),
-    ("unfavorite", "favorite", "unfavourite unfav unlike uncollect removefromwishlist 取消收藏"),
+    ("unfavorite", "favorite", "unfavourite unfav uncollect removefromwishlist 取消收藏"),
+    ("unlike", "like", "unliked 取消点赞"),
 ];
+
+/// Actions that stand in for each other where the weights name only one.
+const TWINS: [[&str; 2]; 2] = [["favorite", "like"], ["unfavorite", "unlike"]];
 
 const MAX_ACTIONS: usize = 120;
 
@@ -74,16 +79,18 @@ pub(super) fn usual_weights() -> BTreeMap<String, f64> {
     USUAL.iter().map(|(name, weight, _)| (name.to_string(), *weight)).collect()
 }
 
-/// All the names of the usual action that has this one.
+/// All the names of the usual action that has this one, and then those of its twin.
 fn synonyms(name: &str) -> impl Iterator<Item = &'static str> {
     let all = USUAL
         .iter()
         .map(|(name, _, others)| (*name, *others))
         .chain(USUAL_UNDO.iter().map(|(name, _, others)| (*name, *others)));
-    all.map(|(first, others)| [first].into_iter().chain(others.split(' ')))
-        .find(|names| names.clone().any(|known| known == name))
-        .into_iter()
-        .flatten()
+    let groups = all.map(|(first, others)| [first].into_iter().chain(others.split(' ')));
+    let group_of =
+        |name: &str| groups.clone().find(|names| names.clone().any(|known| known == name)).into_iter().flatten();
+    let first = group_of(name).next();
+    let twin = TWINS.iter().find_map(|twins| Some(twins[1 - twins.iter().position(|&twin| Some(twin) == first)?]));
+    group_of(name).chain(group_of(twin.unwrap_or_default()))
 }
 
 impl Actions {
@@ -112,11 +119,11 @@ impl Actions {
                 }
             }
             None => {
-                for (name, target, _) in USUAL_UNDO {
-                    if let (None, Some(target)) = (actions.find(name), actions.find(target)) {
-                        actions.by_name.insert(name.to_owned(), target.undone());
-                    }
-                }
+                let free = USUAL_UNDO.iter().filter(|(name, ..)| actions.find(name).is_none());
+                let undoing =
+                    free.filter_map(|(name, target, _)| Some((name.to_string(), actions.find(target)?.undone())));
+                let undoing = Vec::from_iter(undoing);
+                actions.by_name.extend(undoing);
             }
         }
         Ok(actions)

@@ -1,0 +1,1 @@
+//! The feed, its experiments and its dashboard, over HTTP and gRPC.

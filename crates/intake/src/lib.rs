@@ -1,0 +1,1 @@
+//! Events as they arrive from Kafka, Redis streams and growing files.

@@ -1,0 +1,1 @@
+//! Events from Kafka, Redis streams and growing files, and their archive.

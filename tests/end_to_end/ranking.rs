@@ -1,0 +1,1 @@
+//! The sources, eligibility and the learned ranking.

@@ -1,0 +1,1 @@
+//! The gate, rollback, the schedule, and publishes that fail.
