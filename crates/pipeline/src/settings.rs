@@ -11,6 +11,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use crate::inflow::IntakeSettings;
 use crate::service::ServeSettings;
 use crate::upkeep::{GateSettings, ScheduleSettings, StoreSettings};
 use crate::{Error, Result};
@@ -36,6 +37,7 @@ pub struct Settings {
     pub gate: GateSettings,
     pub schedule: ScheduleSettings,
     pub serve: ServeSettings,
+    pub stream: IntakeSettings,
     pub cluster: ClusterSettings,
     /// From the command line only.
     #[serde(skip)]

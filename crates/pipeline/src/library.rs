@@ -1,0 +1,1 @@
+//! Entries for front ends that hold their data in memory.
