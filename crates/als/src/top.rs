@@ -104,14 +104,13 @@ impl Catalog {
             for tile in active.chunks(TILE_ROWS) {
                 let from: [&[f32]; TILE_ROWS] =
                     std::array::from_fn(|r| &queries.row(rows[tile[r.min(tile.len() - 1)]] as usize)[..self.rank]);
-                product::<L, TILE_ROWS, false>(
-                    s,
-                    &mut scores,
-                    |i| column(&from, i),
-                    panel,
-                    PANEL_LINES,
-                    0..PANEL_LINES,
-                );
+                let lines = 0..PANEL_LINES;
+                // A lone query, as when one user is asked for, need not pay for a whole tile.
+                if tile.len() == 1 {
+                    product::<L, 1, false>(s, &mut scores, |i| [from[0][i]], panel, PANEL_LINES, lines);
+                } else {
+                    product::<L, TILE_ROWS, false>(s, &mut scores, |i| column(&from, i), panel, PANEL_LINES, lines);
+                }
                 for (&q, scores) in tile.iter().zip(scores.as_chunks::<PANEL_LINES>().0) {
                     let mut passing = 0;
                     for (l, line) in scores.iter().enumerate() {
