@@ -3,6 +3,7 @@
 mod columns;
 mod delimited;
 mod dialect;
+mod frame;
 mod json_lines;
 mod lines;
 mod number;
@@ -19,6 +20,7 @@ use std::io::Cursor;
 
 pub(crate) use columns::compile;
 pub use columns::{Kind, Role, Selection, Wanted};
+pub use frame::Frame;
 pub use number::{NoNumber, parse_number};
 pub use rows::{Cells, Reject, Rows, Span};
 pub use source::{ColumnRef, Condition, Format, Header, Scalar, Source};
@@ -39,6 +41,7 @@ impl Origin {
     pub fn all(source: &Source) -> Result<Vec<Origin>> {
         match (&source.query, source.paths.is_empty()) {
             (Some(_), true) => Ok(vec![Origin::Query]),
+            (_, true) if source.frame.is_some() => Ok(vec![Origin::Query]),
             (None, false) => {
                 let mut files =
                     source.paths.iter().map(|path| storage::find(path)).collect::<Result<Vec<_>>>()?.concat();
@@ -56,7 +59,11 @@ impl Origin {
     }
 
     pub fn name(&self, source: &Source) -> String {
-        if let Origin::File(input) = self { input.location.to_string() } else { sql::name(source) }
+        match self {
+            Origin::File(input) => input.location.to_string(),
+            Origin::Query if source.frame.is_some() => "the table".into(),
+            Origin::Query => sql::name(source),
+        }
     }
 }
 
@@ -94,6 +101,9 @@ impl Table {
     }
 
     fn open_format(source: &Source, origin: &Origin, wanted: &Wanted, share: Share, name: &str) -> Result<Opened> {
+        if let (Origin::Query, Some(frame)) = (origin, &source.frame) {
+            return frame.open(wanted);
+        }
         // Queries and sheets are spelled out as CSV, and then share its handling of headers and cells.
         let as_csv = |text| {
             let plain = Source { delimiter: Some(",".into()), header: source.header.clone(), ..Source::default() };

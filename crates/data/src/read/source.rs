@@ -16,6 +16,9 @@ pub struct Source {
     /// A `postgres://` or `mysql://` URL, or `$NAME` for the environment variable that holds one.
     pub database: Option<String>,
     pub query: Option<String>,
+    /// A table in memory, which takes the place of a query. It never reaches workers.
+    #[serde(skip)]
+    pub frame: Option<super::Frame>,
 
     pub format: Option<Format>,
     pub delimiter: Option<String>,

@@ -1,0 +1,108 @@
+//! A table that the caller holds in memory, as Arrow batches. It is read where it lies.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+
+use super::parquet_file::{spell, typed};
+use super::{Blocks, Cells, Kind, Opened, Rows, Selection, Span, Wanted};
+use crate::{Error, Result};
+
+const BLOCK_ROWS: usize = 8192;
+
+#[derive(Clone)]
+pub struct Frame {
+    /// Each with the number of its first row, from 1.
+    blocks: Arc<[(u64, RecordBatch)]>,
+}
+
+impl std::fmt::Debug for Frame {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Frame").finish_non_exhaustive()
+    }
+}
+
+impl Frame {
+    pub fn new(batches: &[RecordBatch]) -> Result<Frame> {
+        let (mut blocks, mut line) = (Vec::new(), 1);
+        for batch in batches {
+            if batch.schema_ref().fields() != batches[0].schema_ref().fields() {
+                return Err(Error::Data("the table's batches have different columns".into()));
+            }
+            for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
+                blocks.push((line + start as u64, batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start))));
+            }
+            line += batch.num_rows() as u64;
+        }
+        Ok(Frame { blocks: blocks.into() })
+    }
+
+    pub(super) fn open(&self, wanted: &Wanted) -> Result<Opened> {
+        let Some((_, first)) = self.blocks.first() else { return Ok(None) };
+        let names = Vec::from_iter(first.schema_ref().fields().iter().map(|field| field.name().clone()));
+        let selection = wanted.select(&names)?;
+        let reader = FrameRows { frame: self.clone(), selection: selection.clone(), next: AtomicUsize::new(0) };
+        Ok(Some((Box::new(reader), selection)))
+    }
+}
+
+struct FrameRows {
+    frame: Frame,
+    selection: Selection,
+    next: AtomicUsize,
+}
+
+impl Blocks for FrameRows {
+    fn next(&self) -> Result<Option<Rows>> {
+        let Some((first_line, batch)) = self.frame.blocks.get(self.next.fetch_add(1, Relaxed)) else { return Ok(None) };
+        let lines = (0..batch.num_rows() as u32).collect();
+        let mut rows = Rows { lines, first_line: *first_line, ..Rows::default() };
+        for (pick, &kind) in self.selection.picks.iter().zip(&self.selection.kinds) {
+            let cells = pick.map(|column| cells(batch.column(column), kind, &mut rows)).transpose()?;
+            rows.columns.push(cells.unwrap_or_default());
+        }
+        if u32::try_from(rows.text.len()).is_err() {
+            return Err(Error::Data(format!("{BLOCK_ROWS} rows hold more than 4 GB of text")));
+        }
+        Ok(Some(rows))
+    }
+}
+
+fn cells(array: &dyn Array, kind: Kind, rows: &mut Rows) -> Result<Cells> {
+    if let Some(text) = texts(array) {
+        // Unlike in Parquet, a null here may have any bytes under it.
+        let nulls = array.logical_nulls();
+        let cell = |row| if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { "" } else { text(row) };
+        return Ok(Cells::Text((0..array.len()).map(|row| rows.append(cell(row).as_bytes())).collect()));
+    } else if let Some(cells) = if kind == Kind::Text { None } else { typed(array) } {
+        return Ok(cells);
+    }
+    let mut start = rows.text.len();
+    let ends = spell(array, &mut rows.text)?.into_iter();
+    Ok(Cells::Text(ends.map(|end| Span::from(std::mem::replace(&mut start, end)..end)).collect()))
+}
+
+/// The values of a column in any of Arrow's layouts for text.
+fn texts<'a>(array: &'a dyn Array) -> Option<Box<dyn Fn(usize) -> &'a str + 'a>> {
+    macro_rules! values {
+        ($array:expr) => {{
+            let array = $array;
+            Box::new(move |row| array.value(row))
+        }};
+    }
+    Some(match array.data_type() {
+        DataType::Utf8 => values!(array.as_string::<i32>()),
+        DataType::LargeUtf8 => values!(array.as_string::<i64>()),
+        DataType::Utf8View => values!(array.as_string_view()),
+        DataType::Dictionary(..) if array.as_any_dictionary().values().is_empty() => Box::new(|_| ""),
+        DataType::Dictionary(..) => {
+            let (text, keys) =
+                (texts(array.as_any_dictionary().values())?, array.as_any_dictionary().normalized_keys());
+            Box::new(move |row| text(keys[row]))
+        }
+        _ => return None,
+    })
+}
