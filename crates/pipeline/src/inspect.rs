@@ -9,6 +9,7 @@ use recoflow_data::read::{Wanted, for_each_block};
 use recoflow_data::spelling::quoted;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
+use recoflow_engine::Model;
 use serde::Serialize;
 
 use crate::context::load_model;
@@ -88,24 +89,7 @@ impl Context {
         let titles = self.titles()?;
         self.alone(|team| {
             let model = load_model(team, model.unwrap_or(&self.in_dir("model")), true)?;
-            let unknown =
-                |what: &str, id: &str| Error::Failed(format!("the model does not know the {what} {}", quoted(id)));
-            let row = model.ratings.users.find(user).ok_or_else(|| unknown("user", user))?;
-            let column = model.ratings.items.find(item).ok_or_else(|| unknown("item", item))?;
-            let (x, history) = (model.users.row(row), model.ratings.matrix.row(row));
-            if history.is_empty() {
-                return Err(Error::Failed("the model has no ratings of this user; import it with --ratings".into()));
-            }
-            let shares = FoldIn::new(&model.params, &model.items)?.contributions(history, x, column as u32)?;
-            let each = |((past, rating), contribution): ((u32, f32), f64)| Contribution {
-                item: titles.name(model.ratings.items.get(past as usize)),
-                rating,
-                contribution,
-            };
-            let mut contributions: Vec<_> = history.iter().zip(shares).map(each).collect();
-            contributions.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
-            let (score, seen) = (dot(x, model.items.row(column)), history.columns.contains(&(column as u32)));
-            Ok(Explanation { user: user.to_owned(), item: titles.name(item), score, seen, contributions })
+            explanation(&model, &FoldIn::new(&model.params, &model.items)?, &titles, user, item)
         })
     }
 
@@ -153,4 +137,31 @@ impl Context {
         output.finish(1)?;
         Ok(Report { outputs: vec![out.to_string()], ..report })
     }
+}
+
+/// `fold_in` is that of the model's items.
+pub(crate) fn explanation(
+    model: &Model,
+    fold_in: &FoldIn<'_>,
+    titles: &Titles,
+    user: &str,
+    item: &str,
+) -> Result<Explanation> {
+    let unknown = |what: &str, id: &str| Error::Failed(format!("the model does not know the {what} {}", quoted(id)));
+    let row = model.ratings.users.find(user).ok_or_else(|| unknown("user", user))?;
+    let column = model.ratings.items.find(item).ok_or_else(|| unknown("item", item))?;
+    let (x, history) = (model.users.row(row), model.ratings.matrix.row(row));
+    if history.is_empty() {
+        return Err(Error::Failed("the model has no ratings of this user; import it with --ratings".into()));
+    }
+    let shares = fold_in.contributions(history, x, column as u32)?;
+    let each = |((past, rating), contribution): ((u32, f32), f64)| Contribution {
+        item: titles.name(model.ratings.items.get(past as usize)),
+        rating,
+        contribution,
+    };
+    let mut contributions: Vec<_> = history.iter().zip(shares).map(each).collect();
+    contributions.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
+    let (score, seen) = (dot(x, model.items.row(column)), history.columns.contains(&(column as u32)));
+    Ok(Explanation { user: user.to_owned(), item: titles.name(item), score, seen, contributions })
 }

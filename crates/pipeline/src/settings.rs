@@ -164,18 +164,21 @@ impl Settings {
         };
         let text =
             std::fs::read_to_string(file).map_err(|e| Error::Usage(format!("cannot read {}: {e}", file.display())))?;
-        let mut settings =
+        let settings =
             Settings::parse(&text).map_err(|problem| Error::Usage(format!("{}, {problem}", file.display())))?;
-        let folder = file.parent().unwrap_or(Path::new(""));
-        settings.dir = settings.dir.map(|dir| folder.join(dir).components().collect());
-        let sources = settings.log.iter_mut().chain(&mut settings.items).chain(&mut settings.users);
+        Ok(settings.relative_to(file.parent().unwrap_or(Path::new(""))))
+    }
+
+    pub(crate) fn relative_to(mut self, folder: &Path) -> Settings {
+        self.dir = self.dir.map(|dir| folder.join(dir).components().collect());
+        let sources = self.log.iter_mut().chain(&mut self.items).chain(&mut self.users);
         for path in sources
             .flat_map(|source| &mut source.paths)
             .filter(|path| matches!(path.as_str().into(), Location::Disk(_)))
         {
             *path = folder.join(&*path).display().to_string();
         }
-        Ok(settings)
+        self
     }
 
     /// The error gives the line's number but not its text, which may hold a password.
