@@ -15,15 +15,12 @@ pub struct Server {
     pub port: u16,
     /// The signal that stops it at once.
     stop: &'static str,
-    _folder: Option<tempfile::TempDir>,
+    folder: Option<tempfile::TempDir>,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if self.child.try_wait().unwrap().is_none() {
-            signal(self.child.id(), self.stop);
-            self.child.wait().unwrap();
-        }
+        self.kill();
     }
 }
 
@@ -41,7 +38,7 @@ impl Server {
         let mut command = command(port);
         let child = command.current_dir(folder.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let child = child.unwrap_or_else(|e| panic!("{command:?}: {e}; scripts/test installs it"));
-        let server = Server { child, port, stop, _folder: Some(folder) };
+        let server = Server { child, port, stop, folder: Some(folder) };
         wait_until("the server listens", || TcpStream::connect(server.address()).is_ok());
         server
     }
@@ -51,11 +48,49 @@ impl Server {
     }
 
     pub fn redis() -> Server {
-        Server::start(tempfile::tempdir().unwrap(), "KILL", |port| {
-            let mut command = Command::new("redis-server");
-            command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+        Server::redis_with("")
+    }
+
+    /// `settings` are lines of a `redis.conf`.
+    pub fn redis_with(settings: &str) -> Server {
+        Server::like_redis("redis-server", settings)
+    }
+
+    pub fn valkey() -> Server {
+        Server::like_redis("valkey-server", "")
+    }
+
+    fn like_redis(program: &str, settings: &str) -> Server {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("redis.conf");
+        Server::start(folder, "KILL", |port| {
+            let settings = settings.replace("{port}", &port.to_string());
+            std::fs::write(&file, format!("bind 127.0.0.1\nport {port}\nsave \"\"\n{settings}")).unwrap();
+            let mut command = Command::new(program);
+            command.arg(file).args(settings.starts_with("sentinel").then_some("--sentinel"));
             command
         })
+    }
+
+    /// A Redis that still has all it acknowledged after [`Self::kill`] and [`Self::restart`].
+    pub fn durable_redis() -> Server {
+        Server::redis_with("appendonly yes\nappendfsync no")
+    }
+
+    pub fn kill(&mut self) {
+        if self.child.try_wait().unwrap().is_none() {
+            signal(self.child.id(), self.stop);
+            self.child.wait().unwrap();
+        }
+    }
+
+    /// Starts a Redis again, on the same port and in the same folder.
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut command = Command::new("redis-server");
+        command.arg("redis.conf").current_dir(self.folder.as_ref().unwrap().path());
+        self.child = command.stdout(Stdio::null()).spawn().unwrap();
+        wait_until("Redis is back", || self.try_ask::<usize>("DBSIZE").is_ok());
     }
 
     pub fn redis_url(&self) -> String {
@@ -64,9 +99,13 @@ impl Server {
 
     /// Runs a Redis command, whose words are split at spaces.
     pub fn ask<T: redis::FromRedisValue>(&self, line: &str) -> T {
+        self.try_ask(line).unwrap()
+    }
+
+    pub fn try_ask<T: redis::FromRedisValue>(&self, line: &str) -> redis::RedisResult<T> {
         let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
-        let mut connection = redis::Client::open(self.redis_url()).unwrap().get_connection().unwrap();
-        redis::cmd(name).arg(Vec::from_iter(arguments.split_terminator(' '))).query(&mut connection).unwrap()
+        let mut connection = redis::Client::open(self.redis_url())?.get_connection()?;
+        redis::cmd(name).arg(Vec::from_iter(arguments.split_terminator(' '))).query(&mut connection)
     }
 
     /// MinIO with a bucket `shop`, and the variables that lead to it.
@@ -156,6 +195,61 @@ impl Server {
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let port = lines.next().unwrap().unwrap().split([':', ',']).nth(1).unwrap().parse().unwrap();
         std::thread::spawn(move || lines.map_while(Result::ok).for_each(|line| eprintln!("worker {port}: {line}")));
-        Server { child, port, stop: "KILL", _folder: None }
+        Server { child, port, stop: "KILL", folder: None }
+    }
+}
+
+/// A Redis Cluster of three primaries.
+pub struct RedisCluster {
+    pub nodes: Vec<Server>,
+}
+
+impl RedisCluster {
+    pub fn start() -> RedisCluster {
+        let buses = [(); 3].map(|()| free_port());
+        let nodes = Vec::from(buses.map(|bus| Server::redis_with(&format!("cluster-enabled yes\ncluster-port {bus}"))));
+        for (i, node) in nodes.iter().enumerate() {
+            node.ask::<()>(&format!("CLUSTER ADDSLOTSRANGE {} {}", i * 16_384 / 3, (i + 1) * 16_384 / 3 - 1));
+            node.ask::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", i + 1));
+        }
+        for (node, other) in [(0, 1), (0, 2), (1, 2)] {
+            nodes[node].ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[other].port, buses[other]));
+        }
+        let is_ready = |node: &Server| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
+        wait_until("the cluster has formed", || nodes.iter().all(is_ready));
+        RedisCluster { nodes }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", Vec::from_iter(self.nodes.iter().map(Server::address)).join(","))
+    }
+}
+
+/// A primary and its replica, and a sentinel that promotes the replica a second after the primary is lost.
+pub struct Sentinel {
+    pub primary: Server,
+    pub replica: Server,
+    pub sentinel: Server,
+}
+
+impl Sentinel {
+    pub fn start() -> Sentinel {
+        let primary = Server::redis_with("repl-diskless-sync-delay 0");
+        let replica = Server::redis_with(&format!("replicaof 127.0.0.1 {}", primary.port));
+        wait_until("the replica follows", || primary.ask::<String>("INFO replication").contains("state=online"));
+        let sentinel = Server::redis_with(&format!(
+            "sentinel monitor shop 127.0.0.1 {} 1\nsentinel down-after-milliseconds shop 1000\n\
+             sentinel failover-timeout shop 2000",
+            primary.port
+        ));
+        wait_until("the sentinel knows the replica", || {
+            let replicas: Vec<std::collections::HashMap<String, String>> = sentinel.ask("SENTINEL replicas shop");
+            replicas.iter().any(|replica| replica["master-link-status"] == "ok")
+        });
+        Sentinel { primary, replica, sentinel }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis+sentinel://{}/shop", self.sentinel.address())
     }
 }

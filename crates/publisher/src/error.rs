@@ -1,7 +1,7 @@
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why lists could not be published or read. No message holds a password.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Settings(String),
@@ -9,8 +9,8 @@ pub enum Error {
     Store { store: String, cause: String },
     #[error("nothing was published: {0}")]
     Refused(String),
-    #[error("nothing was published: generation {0}, which was started later, is already live")]
-    Superseded(String),
+    #[error("nothing was published: a rollback, or a publish that began later, has overtaken this one")]
+    Superseded,
     /// The store holds something that this release did not write.
     #[error("{0}")]
     Unreadable(String),

@@ -1,45 +1,108 @@
-//! Lists as they are stored: a JSON array of item ids, best first.
+//! What a generation holds. A list is stored as a JSON array of item ids, best first.
 
 use recoflow_data::Ids;
 
-/// What a list is for.
+/// A blob is stored in pieces of this size, so that none holds a server up.
+const BLOB_PIECE: usize = 512 << 10;
+
+/// What a key of a generation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
     User,
     /// An item, whose list is the items like it.
     Similar,
+    Segment,
+    Category,
+    Frequent,
+    /// A letter for each item of a user's list, which names where it came from.
+    Sources,
+    /// What a user has done.
+    History,
+    /// A user's real-time list. Not published: the real-time layer writes it, with an expiry.
+    Live,
+    /// What the real-time layer knows beside that list, written in the same way.
+    Fresh,
+    /// See [`Batch::blob`].
+    Blob,
 }
 
 impl Subject {
+    pub(crate) const ALL: [Subject; 10] = {
+        use Subject::*;
+        [User, Similar, Segment, Category, Frequent, Sources, History, Live, Fresh, Blob]
+    };
+
     pub(crate) fn word(self) -> &'static str {
-        match self {
-            Subject::User => "user",
-            Subject::Similar => "similar",
-        }
+        ["user", "similar", "segment", "category", "frequent", "sources", "history", "live", "fresh", "blob"]
+            [self as usize]
+    }
+
+    /// Whether its ids are users, so that erasure must remove it.
+    pub(crate) fn is_user(self) -> bool {
+        use Subject::*;
+        matches!(self, User | Frequent | Sources | History | Live | Fresh)
     }
 }
 
-/// Encoded lists, with the ids of their subjects.
+/// Values for a generation, with the ids of their subjects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
     pub subject: Subject,
     pub(crate) ids: Ids,
-    pub(crate) values: Ids,
+    pub(crate) values: Vec<Vec<u8>>,
 }
 
 impl Batch {
+    pub fn new(subject: Subject) -> Batch {
+        Batch { subject, ids: Ids::default(), values: Vec::new() }
+    }
+
+    pub fn push(&mut self, id: &str, value: &[u8]) {
+        self.ids.push(id);
+        self.values.push(value.to_vec());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// The batches that store bytes of any size under a name without a `:`, for [`crate::Shelf::blob`] to read.
+    pub fn blob<'a>(name: &'a str, bytes: &'a [u8]) -> impl Iterator<Item = Batch> + 'a {
+        let one = |id: &str, value: &[u8]| Batch {
+            subject: Subject::Blob,
+            ids: Ids::from_iter([id]),
+            values: vec![value.into()],
+        };
+        let pieces = bytes.chunks(BLOB_PIECE);
+        let count = one(name, pieces.len().to_string().as_bytes());
+        pieces.enumerate().map(move |(i, piece)| one(&format!("{name}:{i}"), piece)).chain([count])
+    }
+
     /// For a worker to send.
     pub fn to_bytes(&self) -> Vec<u8> {
-        // Like 0xFF, 0xFE is no part of any UTF-8 text.
-        [vec![self.subject as u8], self.ids.to_bytes(), vec![0xFE], self.values.to_bytes()].concat()
+        let mut bytes = vec![self.subject as u8];
+        for part in self.ids.iter().zip(&self.values).flat_map(|(id, value)| [id.as_bytes(), value]) {
+            bytes.extend((part.len() as u64).to_le_bytes());
+            bytes.extend(part);
+        }
+        bytes
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Batch> {
-        let (&subject, rest) = bytes.split_first()?;
-        let (ids, values) = rest.split_at(rest.iter().position(|&byte| byte == 0xFE)?);
-        let subject = *[Subject::User, Subject::Similar].get(usize::from(subject))?;
-        Some(Batch { subject, ids: Ids::from_bytes(ids), values: Ids::from_bytes(&values[1..]) })
-            .filter(|batch| batch.ids.len() == batch.values.len())
+        fn part<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+            let length = u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?);
+            rest.split_off(..usize::try_from(length).ok()?)
+        }
+        let (&subject, mut rest) = bytes.split_first()?;
+        let mut batch = Batch::new(*Subject::ALL.get(usize::from(subject))?);
+        while !rest.is_empty() {
+            batch.push(str::from_utf8(part(&mut rest)?).ok()?, part(&mut rest)?);
+        }
+        Some(batch)
     }
 }
 
@@ -54,17 +117,22 @@ impl ListEncoder {
         ListEncoder { items: items.iter().map(|id| format!("{},", serde_json::Value::from(id))).collect() }
     }
 
+    /// Replaces what `json` holds with the list of these rows of the items.
+    pub fn encode(&self, items: impl IntoIterator<Item = u32>, json: &mut Vec<u8>) {
+        json.clear();
+        json.push(b'[');
+        items.into_iter().for_each(|item| json.extend_from_slice(self.items.get(item as usize).as_bytes()));
+        json.pop_if(|last| *last == b',');
+        json.push(b']');
+    }
+
     /// Each list is its subject's id, and rows of the items. An empty one is kept, or a user who has seen everything
     /// would be served the hot list.
     pub fn batch<'a>(&self, subject: Subject, lists: impl Iterator<Item = (&'a str, &'a [u32])>) -> Batch {
-        let (mut batch, mut json) = (Batch { subject, ids: Ids::default(), values: Ids::default() }, String::new());
+        let (mut batch, mut json) = (Batch::new(subject), Vec::new());
         for (id, items) in lists {
-            json.replace_range(.., "[");
-            items.iter().for_each(|&item| json.push_str(self.items.get(item as usize)));
-            json.truncate(json.trim_end_matches(',').len());
-            json.push(']');
-            batch.ids.push(id);
-            batch.values.push(&json);
+            self.encode(items.iter().copied(), &mut json);
+            batch.push(id, &json);
         }
         batch
     }

@@ -1,139 +1,138 @@
-//! One shop's keys in a store, and reading its live lists as its own backend would.
+//! One shop's keys in a store.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use recoflow_data::hash_id;
 
-use crate::{EmbeddedStore, Error, Key, RedisStore, Result, Store, Subject};
+use crate::store::{Cursor, Store};
+use crate::{Error, Key, Op, Patience, Reply, Result, Subject};
 
 pub const DEFAULT_PREFIX: &str = "recoflow";
 
-pub(crate) const FORMAT: u32 = 1;
-
-/// What a generation says about itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Summary {
-    pub format: u32,
-    pub generation: String,
-    /// Milliseconds since 1970.
-    pub published: i64,
-    pub users: usize,
-    pub similar: usize,
-    pub hot: usize,
-    /// The generation that was live before, which is kept.
-    pub previous: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Served {
-    pub generation: String,
-    /// `user`, or `hot` for someone without a list.
-    pub source: &'static str,
-    pub items: Vec<String>,
-}
-
+/// Clones share their connections. The async methods work on any tokio runtime, and through [`crate::wait`] anywhere.
+#[derive(Clone)]
 pub struct Shelf {
-    pub(crate) store: Box<dyn Store>,
+    pub(crate) store: Store,
     /// The prefix and a colon.
-    pub(crate) scope: String,
+    pub(crate) scope: Arc<str>,
+    pub(crate) patience: Patience,
 }
 
 /// The number in a generation's name, or in a key that starts with it.
-pub(crate) fn number_in(name: &[u8]) -> Option<u64> {
-    std::str::from_utf8(name.strip_prefix(b"g")?.split(|&byte| byte == b':').next()?).ok()?.parse().ok()
+pub(crate) fn number_in(name: &str) -> Option<u64> {
+    name.strip_prefix('g')?.split(':').next()?.parse().ok()
 }
 
 impl Shelf {
-    /// `url` is a Redis URL, or `embedded` for the store in `folder`.
+    /// `url` is a Redis URL, or `embedded` for the store in `folder`. Blocks until the store has answered.
     pub fn open(url: &str, folder: &Path, prefix: &str) -> Result<Shelf> {
-        match url.split_once("://") {
-            None if url == "embedded" => Shelf::new(Box::new(EmbeddedStore::open(folder)?), prefix),
-            Some(("redis" | "valkey" | "redis+unix" | "unix", _)) => {
-                Shelf::new(Box::new(RedisStore::open(url)?), prefix)
-            }
-            _ => Err(Error::Settings("the store must be `embedded` or a URL such as redis://127.0.0.1:6379".into())),
-        }
-    }
-
-    pub fn new(store: Box<dyn Store>, prefix: &str) -> Result<Shelf> {
         // A part such as `g7` would be taken for a generation of the shop whose prefix comes before it.
         let is_valid = |(i, part): (usize, &str)| {
             let is_plain = part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
-            is_plain && !part.is_empty() && (i == 0 || number_in(part.as_bytes()).is_none())
+            is_plain && !part.is_empty() && (i == 0 || number_in(part).is_none())
         };
         if prefix.len() > 200 || !prefix.split(':').enumerate().all(is_valid) {
             let rule = "up to 200 letters, digits, `_`, `.` and `-`, in parts joined by `:` of which none is like `g7`";
             return Err(Error::Settings(format!("the `prefix` must be {rule}")));
         }
-        Ok(Shelf { store, scope: format!("{prefix}:") })
+        Ok(Shelf { store: Store::open(url, folder)?, scope: format!("{prefix}:").into(), patience: Patience::LONG })
     }
 
+    /// The same shelf with other limits than [`Patience::LONG`].
+    pub fn with_patience(&self, patience: Patience) -> Shelf {
+        Shelf { patience, ..self.clone() }
+    }
+
+    /// Where the store is, without any secret.
     pub fn describe(&self) -> String {
         self.store.describe()
     }
 
-    pub(crate) fn key<'a>(&'a self, name: &'a str) -> Key<'a> {
-        Key { scope: &self.scope, name }
+    pub fn is_embedded(&self) -> bool {
+        matches!(self.store, Store::Embedded(_))
     }
 
-    /// The scope of a generation's own keys, or of its lists for a kind of subject.
-    pub(crate) fn scope_of(&self, generation: &str, subject: Option<Subject>) -> String {
-        format!(
-            "{}{generation}:{}",
-            self.scope,
-            subject.map(|subject| format!("{}:", subject.word())).unwrap_or_default()
-        )
+    /// Runs operations together, and gives a reply for each. Those on one key run in their order.
+    ///
+    /// Only an [`Op::Guarded`] is atomic: after an error, any of the others may have been applied, but none twice.
+    pub async fn run(&self, ops: Vec<Op>) -> Result<Vec<Reply>> {
+        if ops.is_empty() { Ok(Vec::new()) } else { self.store.run(ops, self.patience).await }
     }
 
-    /// The name of the live generation.
-    pub fn current(&self) -> Result<Option<String>> {
-        self.store.get(self.key("current"))
+    /// [`Self::run`] for a fixed number of operations.
+    pub async fn each<const N: usize>(&self, ops: [Op; N]) -> Result<[Reply; N]> {
+        let mut replies = self.run(ops.into()).await?.into_iter();
+        Ok(std::array::from_fn(|_| replies.next().unwrap_or_default()))
     }
 
-    fn json<T: serde::de::DeserializeOwned>(
-        &self,
-        generation: &str,
-        subject: Option<Subject>,
-        name: &str,
-    ) -> Result<Option<T>> {
-        let scope = self.scope_of(generation, subject);
-        let unreadable = |e| Error::Unreadable(format!("{scope}{name} was not written by this release: {e}"));
-        self.store
-            .get(Key { scope: &scope, name })?
-            .map(|json| serde_json::from_str(&json).map_err(unreadable))
-            .transpose()
+    pub async fn one(&self, op: Op) -> Result<Reply> {
+        self.each([op]).await.map(|[reply]| reply)
     }
 
-    /// Reads from the live generation, and again if publishes removed that meanwhile.
-    fn live<T>(&self, read: impl Fn(&str) -> Result<Option<T>>) -> Result<Option<T>> {
-        let mut current = self.current()?;
-        while let Some(generation) = current {
-            let found = read(&generation)?;
-            current = self.current()?;
-            if current.as_ref() == Some(&generation) {
-                let gone = || {
-                    Error::Unreadable(format!("the live generation {generation} is missing from {}", self.describe()))
-                };
-                return found.ok_or_else(gone).map(Some);
-            }
+    pub async fn get(&self, key: Key) -> Result<Option<Vec<u8>>> {
+        self.one(Op::Get(key)).await.map(Reply::bytes)
+    }
+
+    /// Passes the keys that begin with the prefix and `start` to `each`, a few at a time. A key may come twice.
+    /// Redis looks at all its keys for this, so it is for upkeep only.
+    pub async fn scan(&self, start: &str, mut each: impl AsyncFnMut(Vec<Key>) -> Result<()>) -> Result<()> {
+        let (start, mut cursor) = ([&self.scope, start].concat(), Cursor::default());
+        while !cursor.is_done {
+            each(self.store.scan(&start, &mut cursor, self.patience).await?).await?;
         }
-        Ok(None)
+        Ok(())
     }
 
-    /// Nothing before the first publish.
-    pub fn status(&self) -> Result<Option<Summary>> {
-        self.live(|generation| self.json(generation, None, "meta"))
+    /// `prefix:NAME`, for a name that the program chooses. With a `:` in it, it could be a key of another prefix.
+    pub fn key(&self, name: &str) -> Key {
+        debug_assert!(!name.contains(':'));
+        Key::new(&[&self.scope], name)
     }
 
-    /// A user's own list or else the hot list. Nothing before the first publish.
-    pub fn list_for(&self, user: &str) -> Result<Option<Served>> {
-        self.live(|generation| {
-            let served = |source, items| Served { generation: generation.to_owned(), source, items };
-            let is_possible = user.len() <= recoflow_data::MAX_ID_BYTES;
-            match is_possible.then(|| self.json(generation, Some(Subject::User), user)).transpose()?.flatten() {
-                Some(items) => Ok(Some(served("user", items))),
-                None => Ok(self.json(generation, None, "hot")?.map(|items| served("hot", items))),
-            }
-        })
+    /// `prefix:{HASH}:KIND:ID`, for a `kind` that the program chooses, without a `:`, and any id.
+    /// The keys of one id lie in one slot of a cluster, so a guarded write can change them together.
+    pub fn key_for(&self, kind: &str, id: &str) -> Key {
+        Key::new(&[&self.scope, &format!("{{{:016x}}}:", hash_id(id)), kind, ":"], id)
+    }
+
+    /// Holds the name of the live generation.
+    pub fn current_key(&self) -> Key {
+        self.key("current")
+    }
+
+    /// A set of the items that were taken down.
+    pub fn hidden_key(&self) -> Key {
+        self.key("hidden")
+    }
+
+    /// A hash from [`Self::erased_field`] to the time of the erasure, in decimal milliseconds.
+    pub fn erased_key(&self) -> Key {
+        self.key("erased")
+    }
+
+    pub fn erased_field(user: &str) -> String {
+        format!("{:016x}", hash_id(user))
+    }
+
+    /// `prefix:G:SUBJECT:ID`.
+    pub fn list_key(&self, generation: &str, subject: Subject, id: &str) -> Key {
+        Key::new(&[&self.scope, generation, ":", subject.word(), ":"], id)
+    }
+
+    pub fn hot_key(&self, generation: &str) -> Key {
+        Key::new(&[&self.scope, generation, ":"], "hot")
+    }
+
+    pub(crate) fn summary_key(&self, generation: &str) -> Key {
+        Key::new(&[&self.scope, generation, ":"], "meta")
+    }
+
+    /// All that a generation may hold about a user.
+    pub fn user_keys(&self, generation: &str, user: &str) -> impl Iterator<Item = Key> {
+        Subject::ALL
+            .into_iter()
+            .filter(|subject| subject.is_user())
+            .map(move |subject| self.list_key(generation, subject, user))
     }
 }

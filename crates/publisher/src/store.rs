@@ -1,32 +1,80 @@
-//! The contract that every store keeps. All that is built on a store is written once, above it.
+//! The two kinds of store behind one set of calls.
 
-use recoflow_data::Ids;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::Result;
+use crate::embedded::Embedded;
+use crate::server::Server;
+use crate::{Key, Op, Reply, Result};
 
-/// A key is its scope and its name, joined. Only the name may be text from a log.
-#[derive(Clone, Copy, Debug)]
-pub struct Key<'a> {
-    pub scope: &'a str,
-    pub name: &'a str,
+/// How long a call keeps trying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Patience {
+    /// For the whole call, with its connecting and its retries.
+    pub limit: Duration,
+    /// The first is at once, and the others after 0.1, 0.2, 0.4 ... seconds.
+    pub retries: u32,
 }
 
-pub trait Store: Send + Sync {
+impl Patience {
+    /// For a request that someone is waiting for.
+    pub const PROMPT: Patience = Patience { limit: Duration::from_secs(1), retries: 1 };
+    /// For a job, which should outlast a restart or a failover.
+    pub const LONG: Patience = Patience { limit: Duration::from_secs(20), retries: 8 };
+}
+
+#[derive(Clone)]
+pub(crate) enum Store {
+    Embedded(Arc<Embedded>),
+    Server(Arc<Server>),
+}
+
+/// Where a scan has got to.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    pub node: usize,
+    pub at: Vec<u8>,
+    pub is_done: bool,
+}
+
+impl Store {
+    pub fn open(url: &str, folder: &Path) -> Result<Store> {
+        match url {
+            "embedded" => Embedded::open(folder).map(Store::Embedded),
+            _ => Server::open(url).map(|server| Store::Server(Arc::new(server))),
+        }
+    }
+
     /// Where the store is, without any secret.
-    fn describe(&self) -> String;
+    pub fn describe(&self) -> String {
+        match self {
+            Store::Embedded(store) => store.describe(),
+            Store::Server(store) => store.describe(),
+        }
+    }
 
-    fn get(&self, key: Key<'_>) -> Result<Option<String>>;
+    pub async fn run(&self, ops: Vec<Op>, patience: Patience) -> Result<Vec<Reply>> {
+        ops.iter().try_for_each(Op::check)?;
+        match self {
+            Store::Embedded(store) => store.run(ops, patience).await,
+            Store::Server(store) => store.run(ops, patience).await,
+        }
+    }
 
-    /// Sets the key of each name to the value beside it. What was acknowledged, every other process can read.
-    fn put(&self, scope: &str, names: &Ids, values: &Ids) -> Result<()>;
+    /// How many of the keys exist.
+    pub async fn count(&self, keys: &[Key], patience: Patience) -> Result<usize> {
+        match self {
+            Store::Embedded(store) => store.count(keys),
+            Store::Server(store) => store.count(keys, patience).await,
+        }
+    }
 
-    /// How many of the names have a value.
-    fn count(&self, scope: &str, names: &Ids) -> Result<usize>;
-
-    /// Sets a key in one atomic step if it still has the `expected` value, and returns whether it did.
-    fn compare_and_set(&self, key: Key<'_>, expected: Option<&str>, value: &str) -> Result<bool>;
-
-    /// Deletes the keys whose scope starts with `start`, and whose rest `doomed` accepts, a few at a time.
-    /// Only the part of that rest which lies in the scope is sure to be as it was written.
-    fn delete_where(&self, start: &str, doomed: &dyn Fn(&[u8]) -> bool) -> Result<()>;
+    /// The next few keys whose scope begins with `start`. A key may come twice.
+    pub async fn scan(&self, start: &str, cursor: &mut Cursor, patience: Patience) -> Result<Vec<Key>> {
+        match self {
+            Store::Embedded(store) => store.scan(start, cursor),
+            Store::Server(store) => store.scan(start, cursor, patience).await,
+        }
+    }
 }

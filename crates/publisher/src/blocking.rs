@@ -1,0 +1,34 @@
+//! The way in for threads that are not async.
+
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::Thread;
+
+use tokio::runtime::{Builder, Runtime};
+
+/// Drives the connections and timers of all who wait.
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("store").enable_all().build();
+    runtime.expect("the system should allow one more thread")
+});
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Blocks until a call to the store has ended. Unlike tokio's `block_on`, it works on a runtime's threads too.
+pub fn wait<T>(call: impl Future<Output = T>) -> T {
+    let _entered = RUNTIME.enter();
+    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+    let mut call = std::pin::pin!(tokio::task::unconstrained(call));
+    loop {
+        match call.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => std::thread::park(),
+        }
+    }
+}
