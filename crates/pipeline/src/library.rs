@@ -59,9 +59,14 @@ impl Settings {
                 value => drop(table.insert(name, value)),
             }
         }
-        // The line is one of a text that the caller never saw.
-        let without_line = |problem: String| problem.split_once(": ").map_or(&*problem, |(_, rest)| rest).to_owned();
-        Settings::parse(&table.to_string()).map_err(|problem| Error::Usage(without_line(problem)))
+        // The caller never saw this text, so a fault is placed by its key instead of its line.
+        let text = table.to_string();
+        let by_key = |problem: &str| {
+            let (line, rest) = problem.strip_prefix("line ")?.split_once(": ")?;
+            let key = text.lines().nth(line.parse::<usize>().ok()? - 1)?.split_once(" = ").map(|(key, _)| key);
+            Some(key.filter(|key| !rest.contains(key)).map_or(rest.to_owned(), |key| format!("`{key}`: {rest}")))
+        };
+        Settings::parse(&text).map_err(|problem| Error::Usage(by_key(&problem).unwrap_or(problem)))
     }
 
     /// Makes `frame` the log, in place of the one source's files or query.
