@@ -103,9 +103,10 @@ fn dataflow(events: &[Event], settings: &RatingSettings, cut: Cut, threads: usiz
         let team = Team::alone(Default::default());
         let rated = Events::read(&team, &log, &rule, folder.path(), memory)
             .unwrap()
-            .rate(&team, &[(&rule, cut)])
+            .index(&team, &[])
             .unwrap()
-            .remove(0);
+            .into_ratings(&team, &rule, &cut)
+            .unwrap();
         let (ratings, mut table) = (&rated.ratings, Table::new());
         for (user, row) in ratings.users.iter().zip(ratings.matrix.iter()) {
             table.extend(
@@ -123,6 +124,7 @@ fn check(random: &mut Rng, mut events: Vec<Event>, settings: &RatingSettings, th
         from: END - random.i64(50..120) * DAY,
         as_of: AsOf { time, until: time, strays: None },
         pairs: Pairs::All,
+        sample: 1,
     };
     let ((expected, used), mut first) = (plain(events.clone(), settings, &cut), None);
     for &threads in threads {

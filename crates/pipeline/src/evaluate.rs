@@ -153,11 +153,9 @@ impl Context {
             events.quantile(team, 1.0 - TRENDING_SHARE, as_of.until)?.map(|from| (&plain_rule, Cut { from, ..train }));
         let (description, train, test) = match (split, boundary) {
             (Split::TestFile { path, .. }, _) => (format!("tested on {path}"), train, None),
-            (_, Some(from)) => (
-                format!("held out from {}", time::show(from)),
-                train,
-                Some(Cut { from, as_of: end, pairs: Pairs::All }),
-            ),
+            (_, Some(from)) => {
+                (format!("held out from {}", time::show(from)), train, Some(Cut { from, as_of: end, ..train }))
+            }
             _ => (
                 "each user's last item held out".into(),
                 Cut { pairs: Pairs::AllButLast, ..train },
@@ -167,7 +165,10 @@ impl Context {
 
         let cuts: Vec<_> =
             [Some((&rule, train)), test.map(|cut| (&plain_rule, cut)), recent].into_iter().flatten().collect();
-        let mut rated = report.timed("rate", |_| events.rate(team, &cuts))?;
+        let events = events.index(team, &[])?;
+        let mut rated = report.timed("rate", |_| {
+            cuts.iter().map(|(rule, cut)| events.rate(team, rule, cut)).collect::<Result<Vec<_>>>()
+        })?;
         let ratings = describe(team, rated.remove(0), step.log.sources.len(), has_times.then_some(as_of.time), report)?;
         let test = if let Split::TestFile { path, .. } = split { test_file(path)? } else { rated.remove(0).ratings };
         let model = report.timed("train", |report| TrainingStep::plain(params).run(team, ratings, scratch, report))?;

@@ -104,14 +104,15 @@ impl RatingStep {
     pub fn cut(&self, as_of: AsOf) -> Result<Cut> {
         let clock = self.clock()?;
         let from = self.settings.window_days()?.map_or(NO_TIME, |days| clock.day_start(as_of.time, days - 1));
-        Ok(Cut { from, as_of, pairs: Pairs::All })
+        Ok(Cut { from, as_of, pairs: Pairs::All, sample: 1 })
     }
 
     pub fn run(&self, team: &Team, scratch: &Path, emit: Emit<'_>, report: &mut Report) -> Result<Ratings> {
         let events = report.timed("read", |_| self.read(team, scratch, emit))?;
         let (as_of, has_times) = (self.as_of(&events, report), !events.timeline.is_empty() && !self.log.is_ratings);
         let (rule, cut) = (Rule::new(&self.settings)?, self.cut(as_of)?);
-        let rated = report.timed("rate", |_| events.rate(team, &[(&rule, cut)]))?.remove(0);
+        team.progress.begin("rate", 0);
+        let rated = report.timed("rate", |_| events.index(team, &[])?.into_ratings(team, &rule, &cut))?;
         describe(team, rated, self.log.sources.len(), has_times.then_some(as_of.time), report)
     }
 

@@ -16,4 +16,4 @@ pub(crate) use filter::Filter;
 pub use parser::{Event, Events, NO_TIME};
 pub use reader::{Log, LogReader, PinnedSource};
 pub use rule::{Damping, Rater, RatingSettings, Rule, Sum};
-pub use tally::Tally;
+pub use tally::{Deed, Tally};

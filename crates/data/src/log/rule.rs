@@ -98,6 +98,16 @@ impl Rule {
         Ok(Rule { settings: settings.clone(), actions, caps })
     }
 
+    /// Whether there is a weighted action with this index.
+    pub fn has_action(&self, index: usize) -> bool {
+        index < self.caps.len()
+    }
+
+    /// Whether an action is one that speaks for an item.
+    pub fn is_positive(&self, action: Action) -> bool {
+        !action.is_undo() && self.actions.weights.get(action.index()).is_none_or(|&weight| weight > 0.0)
+    }
+
     pub fn at(&self, as_of: i64) -> Rater<'_> {
         let now = Worth::at(as_of, self.settings.half_life);
         Rater { rule: self, as_of, half_lives: now.half_lives, per_unit: 1.0 / (now.mantissa as f64 * UNIT as f64) }

@@ -4,6 +4,8 @@
 //! fixed epoch, under which later events are worth more, and a rating divides by the worth of its as-of time. A log
 //! spans hundreds of half-lives, so each stretch of [`ERA`] of them has a sum, and so an exponent, of its own.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Action, RatingSettings, arithmetic};
 use crate::time::Period;
 
@@ -33,7 +35,7 @@ impl Worth {
 }
 
 /// One action in one era.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub action: u8,
     pub era: i64,
@@ -60,7 +62,17 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// One event of a user who is known from the context.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Deed {
+    pub item: u32,
+    pub action: Action,
+    pub time: i64,
+    /// The quantity, or the rating.
+    pub amount: f32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     /// In order of action and era.
     pub(super) entries: Vec<Entry>,
@@ -82,6 +94,18 @@ impl Tally {
             return self.rate((time, amount));
         }
         self.add_entry(Entry::of(settings, action, time.min(latest), amount));
+    }
+
+    /// The index of each action that was not wholly undone, and how many events it had.
+    pub fn standing(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.entries.chunk_by(|a, b| a.action == b.action).filter_map(|eras| {
+            let total = |part: fn(&Entry) -> u64| eras.iter().map(part).fold(0, u64::saturating_add);
+            (total(|era| era.units) > total(|era| era.undone)).then(|| (eras[0].action.into(), total(|era| era.events)))
+        })
+    }
+
+    pub fn is_rated(&self) -> bool {
+        self.rated.is_some()
     }
 
     /// Adds a tally that was made under the same settings.

@@ -99,7 +99,6 @@ pub(super) struct Collected {
     pub items: Ids,
     pub partitions: Vec<Partition>,
     pub spool: Spool,
-    pub events: u64,
     pub timeline: Timeline,
     pub account: Account,
 }
@@ -245,7 +244,6 @@ impl Collector {
         Ok(Collected {
             users: self.users.into_ids(),
             items: self.items.into_ids(),
-            events: self.partitions.iter().map(|partition| partition.records.len() as u64).sum(),
             partitions: self.partitions,
             spool: self.spool,
             timeline: Timeline(days.map(|(day, [count, last])| (day, (count, last as i64 + NO_TIME))).collect()),

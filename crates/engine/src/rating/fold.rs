@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use rayon::prelude::*;
 use recoflow_als::Csr;
 use recoflow_data::log::{Account, NO_TIME, Rule, Sum, Tally};
-use recoflow_data::{Ids, Progress};
 
-use super::collect::{Collected, PARTITIONS, Partition, Record, Waiting, partition_of, spool_error};
-use super::spool::Spool;
-use super::{AsOf, screen};
-use crate::Result;
+use super::AsOf;
+use super::collect::Record;
+use super::source::Source;
 
 /// A partition with more events than this, as a very busy user makes, is folded a slice at a time.
 const SLICE: usize = 1 << 19;
@@ -22,6 +19,8 @@ pub struct Cut {
     pub from: i64,
     pub as_of: AsOf,
     pub pairs: Pairs,
+    /// Only one user in about this many counts, up to 1,024. They are the same ones for any number of workers.
+    pub sample: usize,
 }
 
 /// Which of each user's items get ratings. "The last" is the latest one liked, of a user who has others.
@@ -40,50 +39,13 @@ pub(super) struct Part {
     pub account: Account,
 }
 
-/// A thread's users in hash order and, for each of its partitions, a part for each cut.
-pub(super) fn all(
-    thread: Collected,
-    columns: &[u32],
-    cuts: &[(&Rule, Cut)],
-    progress: &Progress,
-) -> Result<(Ids, Vec<Vec<Part>>)> {
-    let order = thread.users.hash_order();
-    let (mut sizes, mut rows) = (vec![0; PARTITIONS], vec![0; order.len()]);
-    let users = thread.users.select(&order);
-    for (i, &number) in order.iter().enumerate() {
-        let size = &mut sizes[partition_of(users.hash(i))];
-        (rows[number as usize], *size) = (*size as u32, *size + 1);
-    }
-    let fold = |buffers: &mut [Vec<Record>; 2], (partition, users): (Partition, usize)| {
-        progress.advance(partition.records.len() as u64)?;
-        let source = Source { partition: &partition, spool: &thread.spool, rows: &rows, columns, users };
-        cuts.iter()
-            .map(|(rule, cut)| source.fold(rule, cut, buffers).map_err(|e| spool_error(&thread.spool, e)))
-            .collect()
-    };
-    let filled = thread.partitions.into_par_iter().zip(sizes).filter(|(_, users)| *users > 0);
-    Ok((users, filled.map_init(Default::default, fold).collect::<Result<_>>()?))
-}
-
-struct Source<'a> {
-    partition: &'a Partition,
-    spool: &'a Spool,
-    /// For each user's number, their row in their partition.
-    rows: &'a [u32],
-    /// For each item's number, its column.
-    columns: &'a [u32],
-    users: usize,
-}
-
 impl Source<'_> {
-    fn fold(&self, rule: &Rule, cut: &Cut, [records, spare]: &mut [Vec<Record>; 2]) -> std::io::Result<Part> {
-        let (settings, events) = (&rule.settings, self.partition.records.len());
-        let ids = self.partition.event_ids.to_vec(self.spool)?;
-        let robots = settings.robot_events.zip(settings.robot_period.0);
-        let in_slices = events > SLICE && ids.is_empty() && robots.is_none();
+    pub fn fold(&self, rule: &Rule, cut: &Cut, buffers: &mut [Vec<Record>; 2]) -> std::io::Result<Part> {
+        let (settings, events) = (&rule.settings, if self.is_in(cut) { self.events() } else { 0 });
+        let in_slices = events > SLICE && self.may_be_sliced(settings);
 
         let counts_events = settings.min_user_items > 1 || settings.min_item_users > 1;
-        let rows = Csr::with_capacity(self.users, events.min(SLICE));
+        let rows = Csr::with_capacity(self.users.len(), events.min(SLICE));
         let mut out = Rows {
             part: Part { rows, events: Vec::new(), account: Account::default() },
             sums: Vec::with_capacity(events.min(SLICE)),
@@ -91,19 +53,10 @@ impl Source<'_> {
             pairs: cut.pairs,
             row: Vec::new(),
         };
-        let (rater, mut account, mut tally) = (rule.at(cut.as_of.time), Account::default(), Tally::default());
+        let (rater, mut tally) = (rule.at(cut.as_of.time), Tally::default());
         // For each user and item: the tally of the slices so far, its number of events, and the latest one's time.
         let mut merged = BTreeMap::<[u32; 2], (Tally, usize, i64)>::new();
-        self.read(records, if in_slices { SLICE } else { usize::MAX }, |records| {
-            if !ids.is_empty() {
-                account.drop_rows("repeated event id", screen::drop_repeats(records, &ids));
-            }
-            drop_outside(records, cut, &mut account);
-            if let Some((most, period)) = robots {
-                account.drop_rows("robot", screen::drop_robots(records, most as usize, period));
-            }
-            account.used += records.len() as u64;
-            sort(records, spare, self.users);
+        let account = self.read(settings, cut, buffers, if in_slices { SLICE } else { usize::MAX }, |records| {
             let time = |event: &Record| if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
             for events in records.chunk_by(|a, b| (a.user == b.user) & (a.item == b.item)) {
                 let first = &events[0];
@@ -132,47 +85,11 @@ impl Source<'_> {
             }
         })?;
         merged.iter().for_each(|(&pair, (tally, events, latest))| out.push(pair, rater.sum(tally), *events, *latest));
-        out.skip_to(self.users);
+        out.skip_to(self.users.len());
         out.part.rows.values_mut().iter_mut().zip(out.sums).for_each(|(rating, sum)| *rating = rater.rating(sum));
         // A copy has no spare capacity.
         Ok(Part { rows: out.part.rows.clone(), account, ..out.part })
     }
-
-    /// Passes the records, with their rows and columns, through `records`: `visit` is called at `most`, and at the end.
-    fn read(
-        &self,
-        records: &mut Vec<Record>,
-        most: usize,
-        mut visit: impl FnMut(&mut Vec<Record>),
-    ) -> std::io::Result<()> {
-        let amounts = self.partition.amounts.to_vec(self.spool)?;
-        let mut amounts = amounts.iter().copied();
-        records.clear();
-        self.partition.records.read(self.spool, |block| {
-            records.extend(block.iter().map(|&Waiting { user, item, stamp }| {
-                let (user, item) = (self.rows[user as usize], self.columns[item as usize]);
-                Record { user, item, stamp, amount: amounts.next().unwrap_or(1.0) }
-            }));
-            if records.len() >= most {
-                visit(records);
-                records.clear();
-            }
-        })?;
-        visit(records);
-        Ok(())
-    }
-}
-
-fn drop_outside(records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
-    let before = records.len();
-    let late = records.iter().filter(|record| record.time() > cut.as_of.until).count();
-    if late > 0 || cut.from > NO_TIME {
-        records.retain(|record| {
-            record.time() <= cut.as_of.until && (record.time() >= cut.from || record.time() == NO_TIME)
-        });
-    }
-    account.drop_rows("before the window", (before - records.len() - late) as u64);
-    account.drop_rows("after the as-of time", late as u64);
 }
 
 /// Builds a part from ratings that come in order of user and item.
@@ -221,31 +138,4 @@ impl Rows {
         self.row = row;
         (self.part.rows.rows()..rows).for_each(|_| self.part.rows.end_row());
     }
-}
-
-/// Sorts by user and then item: a counting sort for each digit of the item, and one for the user.
-fn sort(records: &mut Vec<Record>, spare: &mut Vec<Record>, users: usize) {
-    if records.len() < 512 {
-        return records.sort_unstable_by_key(|record| (record.user, record.item));
-    }
-    let bits = 32 - records.iter().fold(1, |all, record| all | record.item).leading_zeros();
-    let digit = bits.div_ceil(bits.div_ceil(11));
-    for shift in (0..bits).step_by(digit as usize) {
-        count_into(records, spare, 1 << digit, |record| (record.item >> shift) as usize & ((1 << digit) - 1));
-    }
-    count_into(records, spare, users, |record| record.user as usize);
-}
-
-#[inline(always)]
-fn count_into(records: &mut Vec<Record>, spare: &mut Vec<Record>, keys: usize, key: impl Fn(&Record) -> usize) {
-    let mut places = vec![0usize; keys];
-    records.iter().for_each(|record| places[key(record)] += 1);
-    places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
-    spare.resize(records.len(), bytemuck::Zeroable::zeroed());
-    for record in records.iter() {
-        let place = &mut places[key(record)];
-        spare[*place] = *record;
-        *place += 1;
-    }
-    std::mem::swap(records, spare);
 }

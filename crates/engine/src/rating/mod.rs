@@ -5,21 +5,22 @@
 
 mod collect;
 mod fold;
+mod indexed;
 mod prune;
 mod screen;
+mod source;
 mod spool;
 mod timeline;
 
 use std::path::Path;
 
-use rayon::prelude::*;
-use recoflow_als::{Peers, Shards};
-use recoflow_data::Ids;
+use recoflow_als::Peers;
 use recoflow_data::log::{Account, FileAccount, Log, LogReader, Rule};
 use recoflow_data::read::Share;
 
 use self::collect::Collected;
 pub use self::fold::{Cut, Pairs};
+pub use self::indexed::Indexed;
 pub use self::timeline::{AsOf, Timeline};
 use crate::{Ratings, Result, Team};
 
@@ -75,55 +76,4 @@ impl Events {
         let second = team.total(seconds)?.iter().position(is_reached).unwrap_or(0);
         Ok(Some(day_start + 1000 * second as i64))
     }
-
-    /// The ratings under each rule and cut. The rules must have the actions of the one that the log was read with.
-    pub fn rate(self, team: &Team, cuts: &[(&Rule, Cut)]) -> Result<Vec<Rated>> {
-        let (items, columns) = all_items(team, &self.threads)?;
-        team.progress.begin("rate", self.threads.iter().map(|thread| thread.events).sum());
-        let (mut users, mut parts) = (Ids::default(), Vec::from_iter(cuts.iter().map(|_| Vec::new())));
-        let progress = &*team.progress;
-        let folded = self
-            .threads
-            .into_par_iter()
-            .zip(columns)
-            .map(|(thread, columns)| fold::all(thread, &columns, cuts, progress));
-        for (ids, partitions) in folded.collect::<Result<Vec<_>>>()? {
-            users.append(&ids);
-            partitions
-                .into_iter()
-                .for_each(|by_cut| parts.iter_mut().zip(by_cut).for_each(|(all, part)| all.push(part)));
-        }
-        let finish = |(parts, (rule, _)): (Vec<fold::Part>, &(&Rule, Cut))| {
-            let (ratings, own) = prune::assemble(team, &users, &items, parts, &rule.settings)?;
-            let mut account = self.account.clone();
-            team.share(&own)?.into_iter().for_each(|theirs| account.merge(theirs));
-            Ok(Rated { ratings, account })
-        };
-        parts.into_iter().zip(cuts).map(finish).collect()
-    }
-}
-
-/// The items that any thread of any worker has met, in hash order, and the place of each thread's among them.
-fn all_items(team: &Team, threads: &[Collected]) -> Result<(Ids, Vec<Vec<u32>>)> {
-    let sorted = |thread: &Collected| {
-        let order = thread.items.hash_order();
-        (thread.items.select(&order), order)
-    };
-    let threads: Vec<(Ids, Vec<u32>)> = threads.par_iter().map(sorted).collect();
-    let mut all = threads.par_iter().map(|(ids, _)| ids.clone()).reduce(Ids::default, |a, b| a.union(&b));
-    if team.count() > 1 {
-        // The owners remove the repeats, so that nobody receives every worker's list.
-        let shards = Shards::from_sizes(all.shard_sizes());
-        let owned_by = |peer| Ids::from_iter(shards.rows_of(peer, team.count()).map(|item| all.get(item))).to_bytes();
-        let met = team.exchange((0..team.count()).map(owned_by).collect())?;
-        let own = met.par_iter().map(|bytes| Ids::from_bytes(bytes)).reduce(Ids::default, |a, b| a.union(&b));
-        all = Ids::from_bytes(&team.gather(own.to_bytes())?.concat());
-    }
-    let columns = |(ids, order): &(Ids, Vec<u32>)| {
-        let mut columns = vec![0; order.len()];
-        all.find_all(ids).flatten().zip(order).for_each(|(column, &number)| columns[number as usize] = column as u32);
-        columns
-    };
-    let columns = threads.par_iter().map(columns).collect();
-    Ok((all, columns))
 }

@@ -1,4 +1,4 @@
-//! Noise that shows only when all of a user's events are side by side: repeats and robots.
+//! Noise that shows only when all of a user's events are side by side: repeats, robots and erased users.
 
 use recoflow_data::log::NO_TIME;
 
@@ -29,4 +29,14 @@ pub(super) fn drop_robots(records: &mut Vec<Record>, most: usize, period: i64) -
     let people = records.chunk_by(|a, b| a.user == b.user).filter(|events| !events.windows(most + 1).any(is_burst));
     let kept: Vec<Record> = people.flatten().copied().collect();
     (std::mem::replace(records, kept).len() - records.len()) as u64
+}
+
+/// Drops what each of the `erased` users did up to the time beside them, and returns how many records went.
+pub(super) fn drop_erased(records: &mut Vec<Record>, erased: &[(u32, i64)]) -> u64 {
+    let before = records.len();
+    if !erased.is_empty() {
+        let erased_at = |user: u32| erased.binary_search_by_key(&user, |(row, _)| *row).ok().map(|at| erased[at].1);
+        records.retain(|record| erased_at(record.user).is_none_or(|at| record.time() > at));
+    }
+    (before - records.len()) as u64
 }

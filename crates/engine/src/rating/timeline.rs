@@ -40,6 +40,15 @@ impl Timeline {
         self.0.is_empty()
     }
 
+    /// About how many events lie before `time`: the day of that time counts in proportion.
+    pub fn events_before(&self, time: i64) -> u64 {
+        let part = |(&day, &(count, last)): (&i64, &(u64, i64))| match last < time {
+            true => count,
+            false => (count as f64 * (time - day * DAY).max(0) as f64 / (last + 1 - day * DAY).max(1) as f64) as u64,
+        };
+        self.0.range(..=time.div_euclid(DAY).max(0)).map(part).sum()
+    }
+
     /// The newest plausible event, so that a wrong date cannot decay the rest of the log away.
     ///
     /// A minority of events that lie in the future are left out. A few that follow a long silence may be real, so they

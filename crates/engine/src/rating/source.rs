@@ -1,0 +1,122 @@
+//! One partition's events, read back: screened for noise, and sorted by user and item.
+
+use std::io;
+use std::ops::Range;
+
+use recoflow_data::log::{Account, NO_TIME, RatingSettings};
+
+use super::collect::{Partition, Record, Waiting};
+use super::spool::Spool;
+use super::{Cut, screen};
+
+pub(super) struct Source<'a> {
+    /// Its place among all partitions.
+    pub number: usize,
+    pub partition: &'a Partition,
+    pub spool: &'a Spool,
+    /// For each user's number, their row in their partition.
+    pub rows: &'a [u32],
+    /// For each item's number, its column.
+    pub columns: &'a [u32],
+    /// Its users, among this worker's.
+    pub users: Range<usize>,
+    /// The rows of users who were erased, in order, and when.
+    pub erased: &'a [(u32, i64)],
+}
+
+impl Source<'_> {
+    pub fn events(&self) -> usize {
+        self.partition.records.len()
+    }
+
+    pub fn is_in(&self, cut: &Cut) -> bool {
+        self.number.is_multiple_of(cut.sample.max(1))
+    }
+
+    /// Repeats and robots show only when all of a user's events are side by side.
+    pub fn may_be_sliced(&self, settings: &RatingSettings) -> bool {
+        self.partition.event_ids.len() == 0 && settings.robot_events.is_none()
+    }
+
+    /// Calls `visit` with the events that count, about `most` at a time, and accounts for them all.
+    pub fn read(
+        &self,
+        settings: &RatingSettings,
+        cut: &Cut,
+        [records, spare]: &mut [Vec<Record>; 2],
+        most: usize,
+        mut visit: impl FnMut(&[Record]),
+    ) -> io::Result<Account> {
+        let mut account = Account::default();
+        if !self.is_in(cut) {
+            return Ok(account);
+        }
+        let (ids, amounts) = (self.partition.event_ids.to_vec(self.spool)?, self.partition.amounts.to_vec(self.spool)?);
+        let mut pass = |records: &mut Vec<Record>| {
+            if !ids.is_empty() {
+                account.drop_rows("repeated event id", screen::drop_repeats(records, &ids));
+            }
+            account.drop_rows("erased user", screen::drop_erased(records, self.erased));
+            drop_outside(records, cut, &mut account);
+            if let Some((most, period)) = settings.robot_events.zip(settings.robot_period.0) {
+                account.drop_rows("robot", screen::drop_robots(records, most as usize, period));
+            }
+            account.used += records.len() as u64;
+            sort(records, spare, self.users.len());
+            visit(records);
+            records.clear();
+        };
+        let mut amounts = amounts.iter().copied();
+        records.clear();
+        self.partition.records.read(self.spool, |block| {
+            records.extend(block.iter().map(|&Waiting { user, item, stamp }| {
+                let (user, item) = (self.rows[user as usize], self.columns[item as usize]);
+                Record { user, item, stamp, amount: amounts.next().unwrap_or(1.0) }
+            }));
+            if records.len() >= most {
+                pass(records);
+            }
+        })?;
+        pass(records);
+        Ok(account)
+    }
+}
+
+fn drop_outside(records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
+    let before = records.len();
+    let late = records.iter().filter(|record| record.time() > cut.as_of.until).count();
+    if late > 0 || cut.from > NO_TIME {
+        records.retain(|record| {
+            record.time() <= cut.as_of.until && (record.time() >= cut.from || record.time() == NO_TIME)
+        });
+    }
+    account.drop_rows("before the window", (before - records.len() - late) as u64);
+    account.drop_rows("after the as-of time", late as u64);
+}
+
+/// Sorts by user and then item: a counting sort for each digit of the item, and one for the user.
+fn sort(records: &mut Vec<Record>, spare: &mut Vec<Record>, users: usize) {
+    if records.len() < 512 {
+        return records.sort_unstable_by_key(|record| (record.user, record.item));
+    }
+    let bits = 32 - records.iter().fold(1, |all, record| all | record.item).leading_zeros();
+    let digit = bits.div_ceil(bits.div_ceil(11));
+    for shift in (0..bits).step_by(digit as usize) {
+        count_into(records, spare, 1 << digit, |record| (record.item >> shift) as usize & ((1 << digit) - 1));
+    }
+    count_into(records, spare, users, |record| record.user as usize);
+}
+
+#[inline(always)]
+fn count_into(records: &mut Vec<Record>, spare: &mut Vec<Record>, keys: usize, key: impl Fn(&Record) -> usize) {
+    let mut places = vec![0usize; keys];
+    records.iter().for_each(|record| places[key(record)] += 1);
+    places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+    spare.resize(records.len(), bytemuck::Zeroable::zeroed());
+    for record in records.iter() {
+        let place = &mut places[key(record)];
+        spare[*place] = *record;
+        *place += 1;
+    }
+    std::mem::swap(records, spare);
+}

@@ -1,0 +1,237 @@
+//! What one person did: from their events to visits, and the record of it that a generation keeps.
+
+use recoflow_data::log::{Action, Deed, NO_TIME, Rater, RatingSettings, Rule, Tally};
+use recoflow_data::time::DAY;
+use serde::{Deserialize, Serialize};
+
+use crate::{RankingSettings, Result, decode, encode};
+
+/// Up to this many events of a pair take less room than their tally.
+const FEW_EVENTS: usize = 3;
+
+/// A person's dealings with one item.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Visit {
+    pub item: u32,
+    pub rating: f32,
+    /// Days since the latest event, and since the first.
+    pub age: f32,
+    pub first_age: f32,
+    /// Until this time the item is in none of their lists.
+    pub seen_until: i64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Person {
+    /// By item.
+    pub(crate) visits: Vec<Visit>,
+    pub segment: Option<String>,
+    /// What they come back to, if they are a frequent visitor.
+    pub frequent: Option<Vec<u32>>,
+    /// The item of their latest event since the generation was made.
+    pub(crate) touched: Option<u32>,
+    /// The time by which seen items return, if it is not that of the request.
+    pub(crate) clock: Option<i64>,
+}
+
+impl Person {
+    pub fn visits(&self) -> &[Visit] {
+        &self.visits
+    }
+
+    pub fn touched(&self) -> Option<u32> {
+        self.touched
+    }
+
+    /// The items that they have seen or dislike, at the time `now`.
+    pub fn barred(&self, now: i64) -> impl Iterator<Item = u32> {
+        let now = self.clock.unwrap_or(now);
+        self.visits.iter().filter(move |visit| now < visit.seen_until).map(|visit| visit.item)
+    }
+
+    /// Up to `most` of the visits to items that they like, the latest first.
+    pub(crate) fn latest(&self, most: usize) -> Vec<Visit> {
+        let mut liked: Vec<Visit> = self.visits.iter().filter(|visit| visit.rating > 0.0).copied().collect();
+        // Ages are not negative, so their bits are in their order.
+        let order = |visit: &Visit| u64::from(visit.age.to_bits()) << 32 | u64::from(!visit.rating.to_bits());
+        liked.sort_unstable_by_key(|visit| (order(visit), visit.item));
+        liked.truncate(most);
+        liked
+    }
+}
+
+/// All the events of a person and an item, added up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Pair {
+    tally: Tally,
+    /// The first event, the latest, and the latest that makes the item seen.
+    times: Option<[i64; 3]>,
+}
+
+/// Items are given as steps from the one before, and times as milliseconds before the as-of time.
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    segment: Option<String>,
+    frequent: Option<Vec<u32>>,
+    deeds: Vec<(u32, u8, u64, Option<f32>)>,
+    pairs: Vec<(u32, Pair)>,
+}
+
+/// The rating rule and the rule of what is seen, ready for use.
+#[derive(Clone, Debug)]
+pub struct Reckoner {
+    pub rule: Rule,
+    pub as_of: i64,
+    /// One bit for each action's index.
+    seen: u128,
+    return_after: Option<i64>,
+}
+
+impl Reckoner {
+    pub fn new(rating: &RatingSettings, ranking: &RankingSettings, as_of: i64) -> Result<Reckoner> {
+        let (rule, mut seen) = (Rule::new(rating)?, if ranking.seen.is_none() { u128::MAX } else { 0 });
+        for name in ranking.seen.iter().flatten() {
+            let action = if name == "rating" { Action::RATED } else { rule.actions.require(name, "seen")? };
+            seen |= 1 << action.index();
+        }
+        Ok(Reckoner { rule, as_of, seen, return_after: ranking.return_after.0 })
+    }
+
+    fn makes_seen(&self, action: usize) -> bool {
+        self.seen >> action & 1 == 1
+    }
+
+    /// An event without a time is at the as-of time.
+    pub(crate) fn time_of(&self, deed: &Deed) -> i64 {
+        if deed.time == NO_TIME { self.as_of } else { deed.time }
+    }
+
+    fn add(&self, pair: &mut Pair, deeds: &[Deed], as_of: i64) {
+        for deed in deeds {
+            let time = self.time_of(deed);
+            pair.tally.add(&self.rule.settings, deed.action, time, as_of, deed.amount);
+            if !deed.action.is_undo() {
+                let [first, latest, seen] = pair.times.unwrap_or([time, time, NO_TIME]);
+                let seen = if self.makes_seen(deed.action.index()) { seen.max(time) } else { seen };
+                pair.times = Some([first.min(time), latest.max(time), seen]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn visit(&self, item: u32, rating: f32, [first, latest]: [i64; 2], seen: Option<i64>, as_of: i64) -> Visit {
+        let age = |time: i64| (as_of - time).max(0) as f32 / DAY as f32;
+        let seen_until = match (seen, self.return_after) {
+            _ if rating < 0.0 => i64::MAX,
+            (None, _) => i64::MIN,
+            (Some(time), after) => after.map_or(i64::MAX, |after| time.min(as_of) + after),
+        };
+        Visit { item, rating, age: age(latest), first_age: age(first), seen_until }
+    }
+
+    fn visit_of(&self, rater: &Rater<'_>, item: u32, pair: &Pair, as_of: i64) -> Option<Visit> {
+        let (rating, [first, latest, seen]) = (rater.rating(rater.sum(&pair.tally)?), pair.times?);
+        let is_seen = self.seen == u128::MAX
+            || (pair.tally.is_rated() && self.makes_seen(Action::RATED.index()))
+            || pair.tally.standing().any(|(action, _)| self.makes_seen(action));
+        Some(self.visit(item, rating, [first, latest], is_seen.then_some(seen), as_of))
+    }
+
+    /// Both are in order of item.
+    fn visits(&self, deeds: &[Deed], pairs: Vec<(u32, Pair)>, as_of: i64) -> Vec<Visit> {
+        let (rater, mut visits) = (self.rule.at(as_of), Vec::with_capacity(deeds.len() + pairs.len()));
+        let (mut pairs, mut pair) = (pairs.into_iter().peekable(), Pair::default());
+        for deeds in deeds.chunk_by(|a, b| a.item == b.item) {
+            let deed = &deeds[0];
+            while let Some((item, pair)) = pairs.next_if(|(item, _)| *item < deed.item) {
+                visits.extend(self.visit_of(&rater, item, &pair, as_of));
+            }
+            if let Some((_, summed)) = pairs.next_if(|(item, _)| *item == deed.item) {
+                pair = summed;
+            } else if deeds.len() == 1 {
+                let (time, makes_seen) = (self.time_of(deed), self.makes_seen(deed.action.index()));
+                let visit =
+                    |sum| self.visit(deed.item, rater.rating(sum), [time; 2], makes_seen.then_some(time), as_of);
+                visits.extend(rater.sum_of_one(deed.action, time, deed.amount).map(visit));
+                continue;
+            } else {
+                pair.tally.clear();
+                pair.times = None;
+            }
+            self.add(&mut pair, deeds, as_of);
+            visits.extend(self.visit_of(&rater, deed.item, &pair, as_of));
+        }
+        visits.extend(pairs.filter_map(|(item, pair)| self.visit_of(&rater, item, &pair, as_of)));
+        visits
+    }
+
+    /// Someone at the as-of time, from their events in order of item.
+    pub fn person(&self, deeds: &[Deed]) -> Person {
+        Person { visits: self.visits(deeds, Vec::new(), self.as_of), clock: Some(self.as_of), ..Person::default() }
+    }
+
+    /// What a generation keeps of someone, so that later events can be added to theirs.
+    pub fn record(&self, person: &Person, deeds: &[Deed]) -> Vec<u8> {
+        let (segment, frequent) = (person.segment.clone(), person.frequent.clone());
+        let (mut record, mut last) =
+            (Record { segment, frequent, deeds: Vec::with_capacity(deeds.len()), pairs: Vec::new() }, [0; 2]);
+        for deeds in deeds.chunk_by(|a, b| a.item == b.item) {
+            let item = deeds[0].item;
+            if deeds.len() > FEW_EVENTS || deeds.iter().any(|deed| deed.time > self.as_of) {
+                let mut pair = Pair::default();
+                self.add(&mut pair, deeds, self.as_of);
+                record.pairs.push((item - std::mem::replace(&mut last[1], item), pair));
+                continue;
+            }
+            for deed in deeds {
+                let (step, before) = (item - std::mem::replace(&mut last[0], item), self.as_of - self.time_of(deed));
+                record.deeds.push((step, deed.action.0, before as u64, Some(deed.amount).filter(|&x| x != 1.0)));
+            }
+        }
+        encode(&record)
+    }
+
+    /// Someone from their record, which may be empty, and the `recent` events that came after it.
+    ///
+    /// They are rated as of their newest event. If that is more than `longest_gap` after the as-of time, the silence
+    /// between is taken out, so that it does not decay their tastes away.
+    pub(crate) fn revive(&self, record: &[u8], recent: &[Deed], longest_gap: i64) -> Result<Person> {
+        let record: Record = if record.is_empty() { Record::default() } else { decode(record, "history")? };
+        let Record { segment, frequent, deeds, mut pairs } = record;
+        let mut item = 0u32;
+        let deed = |(step, action, before, amount): (u32, u8, u64, Option<f32>)| {
+            item = item.saturating_add(step);
+            Deed {
+                item,
+                action: Action(action),
+                time: self.as_of - before.min(1 << 50) as i64,
+                amount: amount.unwrap_or(1.0),
+            }
+        };
+        let mut deeds: Vec<Deed> = deeds.into_iter().map(deed).collect();
+        pairs.iter_mut().fold(0u32, |item, (step, _)| {
+            *step = item.saturating_add(*step);
+            *step
+        });
+
+        let newest = recent.iter().map(|deed| deed.time).fold(self.as_of, i64::max);
+        let silence = (newest - self.as_of - longest_gap).max(0);
+        let closer = |deed: &Deed| Deed { time: (deed.time - silence).max(deed.time.min(self.as_of)), ..*deed };
+        deeds.extend(recent.iter().map(closer));
+        deeds.sort_by_key(|deed| deed.item);
+        let knows = |action: usize| self.rule.has_action(action);
+        if !deeds.iter().all(|deed| knows(deed.action.index()) || deed.action == Action::RATED)
+            || !pairs.iter().all(|(_, pair)| pair.tally.standing().all(|(action, _)| knows(action)))
+        {
+            return Err(crate::Error::Unreadable("history"));
+        }
+        let mut visits = self.visits(&deeds, pairs, newest - silence);
+        visits.iter_mut().for_each(|visit| visit.seen_until = visit.seen_until.saturating_add(silence));
+
+        let is_liked =
+            |item| visits.binary_search_by_key(&item, |visit| visit.item).is_ok_and(|at| visits[at].rating > 0.0);
+        let liked = recent.iter().filter(|deed| self.rule.is_positive(deed.action) && is_liked(deed.item));
+        let touched = liked.max_by_key(|deed| deed.time).map(|deed| deed.item);
+        Ok(Person { visits, segment, frequent, touched, clock: None })
+    }
+}
