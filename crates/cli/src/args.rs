@@ -7,6 +7,7 @@ use recoflow_als::{Objective, Solver};
 use recoflow_data::storage::Location;
 use recoflow_data::write::Format;
 use recoflow_pipeline::generate::IdStyle;
+use recoflow_pipeline::report::Ranking;
 use recoflow_pipeline::settings::{ModelSettings, Size};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
@@ -44,6 +45,9 @@ pub struct Shared {
     /// The time to rate a log at [default: its newest plausible event]
     #[arg(long, global = true, env = "RECOFLOW_AS_OF", value_name = "TIME")]
     pub as_of: Option<String>,
+    /// How `run` and `evaluate` order lists: learned, fixed, or als for plain ALS [default: learned]
+    #[arg(long, global = true, env = "RECOFLOW_RANKING", value_name = "METHOD", value_parser = spelled::<Ranking>)]
+    pub ranking: Option<Ranking>,
     /// Print one JSON report on standard output
     #[arg(long, global = true)]
     pub json: bool,
@@ -109,7 +113,15 @@ pub enum Command {
     },
     /// Train on part of a log, and score the lists on the rest, beside baselines
     Evaluate(Evaluate),
-    /// What each of a user's past items adds to their score for an item
+    /// Search for the best rank, regularisation, α and half-life, and write them into the settings
+    Tune {
+        /// Files, folders or globs [default: those in the settings]
+        logs: Vec<String>,
+        /// The settings file to write or add to [default: the one in use]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Why an item is in a user's list, and what each of their past items adds to its score
     Explain {
         #[arg(allow_negative_numbers = true)]
         user: String,
@@ -159,6 +171,8 @@ pub enum Command {
         #[arg(long)]
         root: Vec<String>,
     },
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// A seeded shop: its log, items and users
     Generate(Generate),
 }

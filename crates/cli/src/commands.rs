@@ -46,6 +46,14 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
             };
             context.evaluate(&logs, &EvaluateOptions { split, top, min_rating })?.output(json)
         }
+        Command::Tune { logs, out } => {
+            context.tune(&logs, out.or(shared.config).as_deref().unwrap_or(Path::new(DEFAULT_FILE)))?.output(json)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "recoflow", &mut script);
+            Ok(String::from_utf8_lossy(&script).into_owned())
+        }
         Command::Explain { user, item, model } => context.explain(model.as_ref(), &user, &item)?.output(json),
         Command::Score { model, pairs, out } => context.score(&model, &pairs, &out)?.output(json),
         Command::FoldIn { model, ratings, out } => context.fold_in(&model, &ratings, &out)?.output(json),
@@ -70,13 +78,14 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
 fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
     let has_file = match command {
         Command::Service(command) => command.reads_settings(),
-        // It is there to write the file.
-        Command::Init { .. } => false,
+        // `init` is there to write the file.
+        Command::Init { .. } | Command::Completions { .. } => false,
         _ => true,
     };
     let mut settings = if has_file { Settings::load(shared.config.as_deref())? } else { Settings::default() };
     settings.dir = shared.dir.clone().or(settings.dir);
     settings.threads = shared.threads.or(settings.threads);
+    settings.ranking.method = shared.ranking.unwrap_or(settings.ranking.method);
     settings.as_of.clone_from(&shared.as_of);
     settings.cluster.memory = shared.memory.or(settings.cluster.memory);
     settings.store.url = shared.store.clone().unwrap_or(settings.store.url);

@@ -3,8 +3,8 @@
 use recoflow_data::catalog::User;
 use recoflow_data::log::Account;
 use recoflow_data::spelling::{grouped, printable};
-use recoflow_pipeline::report::{Report, Summary, TrainingReport};
-use recoflow_pipeline::{Error, Evaluation, Explanation, ListKind, Named, Preview, Result, Shown};
+use recoflow_pipeline::report::{Choice, Quality, Ranking, RankingReport, Report, Summary, TrainingReport, Tuning};
+use recoflow_pipeline::{Error, Evaluation, Explanation, ListKind, Named, Preview, Reasons, Result, Shown};
 
 pub trait Render: serde::Serialize {
     fn lines(&self) -> Vec<String>;
@@ -85,6 +85,38 @@ fn training(log: &TrainingReport) -> Vec<String> {
     [labelled("Model", joined(facts))].into_iter().chain(validation).collect()
 }
 
+fn tuning(tuning: &Tuning) -> String {
+    let Choice { rank, regularization, alpha, half_life } = tuning.chosen;
+    let how = match tuning.reused {
+        true => "as an earlier run found".to_owned(),
+        false => format!("the best of {} tried on {} held-out users", tuning.tried.len(), grouped(tuning.users)),
+    };
+    labelled(
+        "Tuning",
+        format!("rank {rank}, regularization {regularization}, alpha {alpha}, half-life {half_life}: {how}"),
+    )
+}
+
+fn ranking(ranking: &RankingReport) -> Vec<String> {
+    let method = match (ranking.method, &ranking.sources[..], &ranking.fallback) {
+        (Ranking::Als, ..) => "plain ALS".to_owned(),
+        (_, [alone], _) => format!("the source `{}` alone", alone.name()),
+        (Ranking::Learned, ..) => format!("learned from {} held-out lists", grouped(ranking.learned_from)),
+        (Ranking::Fixed, _, why) => {
+            format!("fixed weights{}", why.as_ref().map(|why| format!(", since {why}")).unwrap_or_default())
+        }
+    };
+    let shares =
+        joined(ranking.shares.iter().map(|(source, share)| format!("{} {:.0}%", source.name(), 100.0 * share)));
+    [labelled("Ranking", method)].into_iter().chain((!shares.is_empty()).then(|| labelled("Sources", shares))).collect()
+}
+
+fn quality(quality: &Quality) -> [String; 2] {
+    let scores = quality.results.iter().map(|result| format!("{} {:.3}", result.name, result.ndcg.mean));
+    let heading = format!("NDCG@10 for {} users, held out from {}:", grouped(quality.users), quality.held_out_from);
+    [labelled("Quality", heading), labelled("", joined(scores))]
+}
+
 pub fn generation(summary: &Summary) -> String {
     let (users, similar) = (grouped(summary.users), grouped(summary.similar));
     format!(
@@ -114,7 +146,10 @@ impl Render for Report {
             lines.extend(account(&rating.rows));
             lines.push(labelled("Ratings", format!("{ratings} by {users} users of {items} items{as_of}")));
         }
+        lines.extend(self.tuning.iter().map(tuning));
         lines.extend(self.training.iter().flat_map(training));
+        lines.extend(self.ranking.iter().flat_map(ranking));
+        lines.extend(self.quality.iter().flat_map(quality));
         for list in &self.lists {
             let what = match list.kind {
                 ListKind::Recommend => "items for each of {} users",
@@ -169,7 +204,14 @@ impl Render for Shown {
             .items
             .iter()
             .zip(1..)
-            .map(|(item, rank)| vec![format!("{rank:>3}"), item.id.clone(), title(item)])
+            .map(|(item, rank)| {
+                vec![
+                    format!("{rank:>3}"),
+                    item.id.clone(),
+                    item.source.map_or("", |source| source.name()).into(),
+                    title(item),
+                ]
+            })
             .collect();
         [
             vec![format!("{} {whose} in generation {}", person(&self.user, self.profile.as_ref()), self.generation)],
@@ -177,6 +219,21 @@ impl Render for Shown {
         ]
         .concat()
     }
+}
+
+fn reasons(reasons: &Reasons) -> Vec<String> {
+    let place = match (reasons.rank, reasons.ineligible) {
+        (Some(rank), _) => {
+            format!("{rank} in their list, from the source `{}`", reasons.source.map_or("als", |source| source.name()))
+        }
+        (None, Some(why)) => format!("in none of their lists: {why}"),
+        (None, None) => "not in their list".to_owned(),
+    };
+    let features = joined(reasons.features.iter().take(8).map(|(name, adds)| format!("{name} {adds:+.2}")));
+    let near =
+        joined(reasons.because.iter().map(|own| format!("{} ({} {:.2})", own.item, own.source.name(), own.closeness)));
+    let facts = [("Place", place), ("Ranking", features), ("Near", near)];
+    facts.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| labelled(label, text)).collect()
 }
 
 impl Render for Explanation {
@@ -202,8 +259,18 @@ impl Render for Explanation {
             [self.item.id.clone(), title(&self.item)].join(" "),
             if self.seen { ", which they have seen" } else { "" },
         );
-        [vec![format!("User {} scores {:.5} for item {}{seen}", self.user, self.score, item.trim_end())], table(&rows)]
-            .concat()
+        let mut lines = self.reasons.iter().flat_map(reasons).collect::<Vec<_>>();
+        lines.splice(..0, (!lines.is_empty()).then(|| format!("User {} and item {}", self.user, item.trim_end())));
+        if !self.contributions.is_empty() {
+            lines.push(format!(
+                "User {} scores {:.5} by ALS for item {}{seen}",
+                self.user,
+                self.score,
+                item.trim_end()
+            ));
+            lines.extend(table(&rows));
+        }
+        lines
     }
 }
 

@@ -84,13 +84,18 @@ impl Ids {
 
     /// The row of an id, in a list that is in hash order.
     pub fn find(&self, id: &str) -> Option<usize> {
+        Some(self.rank_of(id)).filter(|&row| row < self.len() && self.get(row) == id)
+    }
+
+    /// How many ids come before this one, in a list that is in hash order.
+    pub fn rank_of(&self, id: &str) -> usize {
         let wanted = (hash_id(id), id);
         let (mut low, mut high) = (0, self.len());
         while low < high {
             let middle = (low + high) / 2;
             if (self.hash(middle), self.get(middle)) < wanted { low = middle + 1 } else { high = middle }
         }
-        (low < self.len() && self.get(low) == id).then_some(low)
+        low
     }
 
     /// The row of each id, for looking up many that come in no order.

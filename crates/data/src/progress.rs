@@ -46,6 +46,11 @@ impl Progress {
         self.total.store(total, Relaxed);
     }
 
+    /// No stage is running, as while a service waits.
+    pub fn idle(&self) {
+        *lock(&self.stage) = None;
+    }
+
     /// Counts work as done, and fails if the job should stop.
     pub fn advance(&self, amount: u64) -> Result<()> {
         self.done.fetch_add(amount, Relaxed);

@@ -37,6 +37,11 @@ impl Kind {
         }
     }
 
+    pub fn schema(self) -> [(&'static str, Type); 4] {
+        let [subject, listed] = self.columns();
+        [(subject, Type::Text), ("rank", Type::Int), (listed, Type::Text), ("score", Type::Float)]
+    }
+
     /// Lists of users need all users in one place.
     pub fn lists_users(self) -> bool {
         matches!(self, Kind::SimilarUsers | Kind::Audience)
@@ -148,9 +153,7 @@ impl<'a> Lister<'a> {
         match file {
             None => (0..batches.len()).into_par_iter().with_max_len(1).try_for_each(|batch| make(batch).map(drop))?,
             Some((location, format)) => {
-                let [subject, listed] = self.request.kind.columns();
-                let schema = [(subject, Type::Text), ("rank", Type::Int), (listed, Type::Text), ("score", Type::Float)];
-                write::table(location, format, &schema, batches.len(), |batch, encoder| {
+                write::table(location, format, &self.request.kind.schema(), batches.len(), |batch, encoder| {
                     Ok::<_, Error>(encoder.encode(&make(batch)?.columns())?)
                 })?;
             }
@@ -160,7 +163,7 @@ impl<'a> Lister<'a> {
 }
 
 impl Lists<'_> {
-    fn columns(&self) -> [Column<'_>; 4] {
+    pub fn columns(&self) -> [Column<'_>; 4] {
         let lengths = || self.entries.iter().map(|list| list.len());
         let mut ranks = Vec::with_capacity(self.entries.entries());
         lengths().for_each(|length| ranks.extend(1..length as i32 + 1));

@@ -6,7 +6,7 @@ use recoflow_data::Ids;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, Format, Type};
 
-use crate::{Result, Team};
+use crate::{Error, Result, Team};
 
 const NONE: u32 = u32::MAX;
 
@@ -74,4 +74,14 @@ impl Ratings {
 /// The row in `to` of each id in `from`. Both are in hash order.
 fn places(from: &Ids, to: &Ids) -> Vec<u32> {
     to.find_all(from).map(|row| row.map_or(NONE, |row| row as u32)).collect()
+}
+
+impl From<recoflow_ranking::Error> for Error {
+    fn from(error: recoflow_ranking::Error) -> Self {
+        match error {
+            recoflow_ranking::Error::Settings(message) => Error::Usage(message),
+            recoflow_ranking::Error::Model(error) => error.into(),
+            other => Error::Failed(other.to_string()),
+        }
+    }
 }

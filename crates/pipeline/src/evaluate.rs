@@ -1,16 +1,17 @@
 //! `evaluate`: events are cut before anything is rated, and the lists that are scored are those that would be served.
 
 use recoflow_als::{Objective, dot};
-use recoflow_data::log::{RatingSettings, Rule};
+use recoflow_data::log::Rule;
 use recoflow_data::storage::Location;
 use recoflow_data::time;
 use recoflow_engine::rating::{AsOf, Cut, Pairs};
 use recoflow_engine::{Model, Ratings, Team};
-use recoflow_ranking::Estimate;
+use recoflow_ranking::{Estimate, Ranking};
 use serde::Serialize;
 
 use crate::context::load_model;
 use crate::holdout::{Counts, Holdout, Scores};
+use crate::ranked::{Fitted, Method, Study};
 use crate::rating::{RatingStep, describe};
 use crate::report::Report;
 use crate::training::TrainingStep;
@@ -44,7 +45,7 @@ pub struct Evaluation {
     pub split: String,
     pub top: usize,
     pub held_out: Counts,
-    /// The model, and then the baselines.
+    /// What `run` would serve, ALS alone if that is something else, and then the baselines.
     pub results: Vec<Contender>,
     #[serde(flatten)]
     pub report: Report,
@@ -60,9 +61,12 @@ pub struct Contender {
     pub rmse: Option<Estimate>,
 }
 
-struct Sides {
+/// Who is scored, and on what.
+struct Sides<'a> {
     description: String,
-    model: Model,
+    model: &'a Model,
+    /// The whole of what `run` serves, where that is more than the model.
+    served: Option<(&'a Study<'a>, &'a Fitted)>,
     test: Ratings,
     /// The pairs with events in the latest stretch of training.
     recent: Option<Ratings>,
@@ -71,71 +75,31 @@ struct Sides {
 impl Context {
     pub fn evaluate(&self, paths: &[String], options: &EvaluateOptions) -> Result<Evaluation> {
         crate::batch::check_top(options.top)?;
-        self.alone(|team| {
-            let (mut report, top) = (Report::default(), options.top);
-            let Sides { description, model, test, recent } = self.split(team, paths, &options.split, &mut report)?;
-            team.progress.begin("evaluate", 0);
-            let (train, is_explicit) = (&model.ratings, model.params.objective == Objective::SparkExplicit);
-            let holdout = Holdout::new(team, train, &test, options.min_rating, usize::MAX)?;
-
-            let scores = holdout.score_model(team, model.params.isa, train, (&model.users, &model.items), top)?;
-            let rmse =
-                is_explicit.then(|| holdout.rmse(team, |user, item| dot(model.users.row(user), model.items.row(item))));
-            let mut results = vec![Contender { name: "als", scores, rmse: rmse.transpose()? }];
-
-            let mut order = train.hottest(team, true)?;
-            let rmse = is_explicit
-                .then(|| item_means(train))
-                .map(|means| holdout.rmse(team, |_, item| means[item]))
-                .transpose()?;
-            results.push(Contender {
-                name: "most popular",
-                scores: holdout.score_order(team, train, &order, top)?,
-                rmse,
-            });
-            if let Some(recent) = recent {
-                let counts = recent_likes(train, &recent);
-                order.sort_by_key(|&item| std::cmp::Reverse(counts[item as usize]));
-                results.push(Contender {
-                    name: "trending",
-                    scores: holdout.score_order(team, train, &order, top)?,
-                    rmse: None,
-                });
+        self.alone(|team| match &options.split {
+            Split::TestFile { path, model: Some(folder) } => {
+                let (model, test) = (&load_model(team, folder, true)?, self.test_file(team, path)?);
+                Sides { description: format!("tested on {path}"), model, served: None, test, recent: None }.score(
+                    team,
+                    options,
+                    Report::default(),
+                )
             }
-            Ok(Evaluation { split: description, top, held_out: holdout.counts, results, report })
+            _ => self.evaluate_log(team, paths, options),
         })
     }
 
-    fn split(&self, team: &Team, paths: &[String], split: &Split, report: &mut Report) -> Result<Sides> {
-        let (settings, scratch) = (&self.settings, self.settings.dir());
-        // Held-out events count however old, and however few a user or an item has.
-        let plain = RatingSettings {
-            half_life: Default::default(),
-            window: Default::default(),
-            min_user_items: 1,
-            min_item_users: 1,
-            ..settings.rating.clone()
-        };
-        let test_file = |path: &String| {
-            let step = RatingStep {
-                settings: plain.clone(),
-                as_of: None,
-                ..RatingStep::for_log(settings, std::slice::from_ref(path))?
-            };
-            step.quietly(team, scratch)
-        };
-        if let Split::TestFile { path, model: Some(folder) } = split {
-            return Ok(Sides {
-                description: format!("tested on {path}"),
-                model: load_model(team, folder, true)?,
-                test: test_file(path)?,
-                recent: None,
-            });
-        }
+    fn test_file(&self, team: &Team, path: &String) -> Result<Ratings> {
+        let (settings, step) =
+            (self.settings.rating.undiminished(), RatingStep::for_log(&self.settings, std::slice::from_ref(path))?);
+        RatingStep { settings, as_of: None, ..step }.quietly(team, self.settings.dir())
+    }
 
-        let (params, step) = (settings.model.params()?, RatingStep::for_log(settings, paths)?);
+    fn evaluate_log(&self, team: &Team, paths: &[String], options: &EvaluateOptions) -> Result<Evaluation> {
+        let (settings, scratch, split, mut report) =
+            (&self.settings, self.settings.dir(), &options.split, Report::default());
+        let (training, step) = (TrainingStep::plain(settings.model.params()?), RatingStep::for_log(settings, paths)?);
         let events = report.timed("read", |_| step.read(team, scratch, &|emitted| self.receive(emitted, None)))?;
-        let (end, has_times) = (step.as_of(&events, report), !events.timeline.is_empty());
+        let (end, has_times) = (step.as_of(&events, &mut report), !events.timeline.is_empty());
         let boundary = match split {
             Split::Latest(share) if !(*share > 0.0 && *share < 1.0) => {
                 return Err(Error::Usage("--holdout must be between 0 and 1".into()));
@@ -148,31 +112,71 @@ impl Context {
             Split::LeaveLastOut | Split::TestFile { .. } => None,
         };
         let as_of = boundary.map_or(end, |first| AsOf { time: first - 1, until: first - 1, strays: None });
-        let (rule, plain_rule, train) = (Rule::new(&step.settings)?, Rule::new(&plain)?, step.cut(as_of)?);
-        let recent =
-            events.quantile(team, 1.0 - TRENDING_SHARE, as_of.until)?.map(|from| (&plain_rule, Cut { from, ..train }));
-        let (description, train, test) = match (split, boundary) {
-            (Split::TestFile { path, .. }, _) => (format!("tested on {path}"), train, None),
+        let (whole, latest) = (step.cut(as_of)?, events.quantile(team, 1.0 - TRENDING_SHARE, as_of.until)?);
+        let method = Method { now: if has_times { as_of.time } else { step.now }, ..self.method(&step)? };
+        let mut study = Study::new(team, events, &step, as_of, &method, settings.lists.similar)?;
+
+        let plain = Rule::new(&settings.rating.undiminished())?;
+        let rate = |cut: Cut| study.events.rate(team, &plain, &cut).map(|rated| rated.ratings);
+        let recent = latest.map(|from| rate(Cut { from, ..whole })).transpose()?;
+        let (description, pairs, test) = match (split, boundary) {
+            (Split::TestFile { path, .. }, _) => (format!("tested on {path}"), Pairs::All, self.test_file(team, path)?),
             (_, Some(from)) => {
-                (format!("held out from {}", time::show(from)), train, Some(Cut { from, as_of: end, ..train }))
+                (format!("held out from {}", time::show(from)), Pairs::All, rate(Cut { from, as_of: end, ..whole })?)
             }
             _ => (
                 "each user's last item held out".into(),
-                Cut { pairs: Pairs::AllButLast, ..train },
-                Some(Cut { pairs: Pairs::OnlyLast, ..train }),
+                Pairs::AllButLast,
+                rate(Cut { pairs: Pairs::OnlyLast, ..whole })?,
             ),
         };
+        // Trends and neighbours would know of each user's last item from the others' events, so that split scores ALS alone.
+        if pairs == Pairs::All && settings.ranking.method != Ranking::Als {
+            let fitted = study.fit(team, &training, scratch, &mut report)?;
+            report.quality = None;
+            return Sides { description, model: &fitted.model, served: Some((&study, &fitted)), test, recent }
+                .score(team, options, report);
+        }
+        let rated =
+            report.timed("rate", |_| study.events.rate(team, &Rule::new(&step.settings)?, &Cut { pairs, ..whole }))?;
+        let ratings = describe(team, rated, step.log.sources.len(), has_times.then_some(as_of.time), &mut report)?;
+        let model = &report.timed("train", |report| training.run(team, ratings, scratch, report))?;
+        Sides { description, model, served: None, test, recent }.score(team, options, report)
+    }
+}
 
-        let cuts: Vec<_> =
-            [Some((&rule, train)), test.map(|cut| (&plain_rule, cut)), recent].into_iter().flatten().collect();
-        let events = events.index(team, &[])?;
-        let mut rated = report.timed("rate", |_| {
-            cuts.iter().map(|(rule, cut)| events.rate(team, rule, cut)).collect::<Result<Vec<_>>>()
-        })?;
-        let ratings = describe(team, rated.remove(0), step.log.sources.len(), has_times.then_some(as_of.time), report)?;
-        let test = if let Split::TestFile { path, .. } = split { test_file(path)? } else { rated.remove(0).ratings };
-        let model = report.timed("train", |report| TrainingStep::plain(params).run(team, ratings, scratch, report))?;
-        Ok(Sides { description, model, test, recent: rated.pop().map(|rated| rated.ratings) })
+impl Sides<'_> {
+    fn score(self, team: &Team, options: &EvaluateOptions, report: Report) -> Result<Evaluation> {
+        let (Sides { description, model, served, test, recent }, top) = (self, options.top);
+        team.progress.begin("evaluate", 0);
+        let (train, is_explicit) = (&model.ratings, model.params.objective == Objective::SparkExplicit);
+        let (holdout, mut results) = (Holdout::new(team, train, &test, options.min_rating, usize::MAX)?, Vec::new());
+        if let Some((study, fitted)) = served {
+            let scores = holdout.score(team, train, top, |rows| study.lists(fitted, rows, top))?;
+            results.push(Contender { name: "blend", scores, rmse: None });
+        }
+
+        let scores = holdout.score_model(team, model.params.isa, train, (&model.users, &model.items), top)?;
+        let rmse =
+            is_explicit.then(|| holdout.rmse(team, |user, item| dot(model.users.row(user), model.items.row(item))));
+        results.push(Contender { name: "als", scores, rmse: rmse.transpose()? });
+
+        let mut order = train.hottest(team, true)?;
+        let rmse = is_explicit
+            .then(|| item_means(train))
+            .map(|means| holdout.rmse(team, |_, item| means[item]))
+            .transpose()?;
+        results.push(Contender { name: "most popular", scores: holdout.score_order(team, train, &order, top)?, rmse });
+        if let Some(recent) = recent {
+            let counts = recent_likes(train, &recent);
+            order.sort_by_key(|&item| std::cmp::Reverse(counts[item as usize]));
+            results.push(Contender {
+                name: "trending",
+                scores: holdout.score_order(team, train, &order, top)?,
+                rmse: None,
+            });
+        }
+        Ok(Evaluation { split: description, top, held_out: holdout.counts, results, report })
     }
 }
 

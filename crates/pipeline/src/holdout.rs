@@ -99,7 +99,7 @@ impl Holdout {
         k: usize,
     ) -> Result<Scores> {
         let catalog = Catalog::new(isa, items, train.items.tie_order());
-        self.score(team, train, k, |rows| catalog.top(users, rows, |user| train.matrix.row(user).columns, k))
+        self.score(team, train, k, |rows| Ok(catalog.top(users, rows, |user| train.matrix.row(user).columns, k)))
     }
 
     /// Scores one order of the items for everyone, less what each has seen.
@@ -108,15 +108,26 @@ impl Holdout {
             let seen = train.matrix.row(user as usize).columns;
             order.iter().filter(move |item| seen.binary_search(item).is_err()).take(k).map(|&item| (item, 0.0))
         };
-        self.score(team, train, k, |rows| Csr::from_rows(rows.iter().map(list)))
+        self.score(team, train, k, |rows| Ok(Csr::from_rows(rows.iter().map(list))))
     }
 
-    fn score(&self, team: &Team, train: &Ratings, k: usize, lists_for: impl Fn(&[u32]) -> Csr) -> Result<Scores> {
+    /// Scores the lists of the users in some rows. An item beyond those of `train` is a miss.
+    pub fn score(
+        &self,
+        team: &Team,
+        train: &Ratings,
+        k: usize,
+        lists_for: impl Fn(&[u32]) -> Result<Csr>,
+    ) -> Result<Scores> {
         let (mut board, mut listed) = (Scoreboard::default(), vec![0u32; train.items.len()]);
         let step = ((1 << 22) / k.min(train.items.len())).max(1);
         for (users, relevant) in self.users.chunks(step).zip(self.relevant.chunks(step)) {
-            let lists = lists_for(users);
-            lists.columns().iter().for_each(|&item| listed[item as usize] = 1);
+            let lists = lists_for(users)?;
+            lists
+                .columns()
+                .iter()
+                .filter(|&&item| (item as usize) < train.items.len())
+                .for_each(|&item| listed[item as usize] = 1);
             for (list, (known, total)) in lists.iter().zip(relevant) {
                 board.add(Metrics::of(list.columns.iter().map(|item| known.binary_search(item).is_ok()), *total, k));
             }

@@ -10,6 +10,8 @@ use recoflow_data::spelling::quoted;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
 use recoflow_engine::Model;
+use recoflow_publisher::{Served, Shelf, Subject, wait};
+use recoflow_ranking::{Fresh, Ranker, Reasons, Source};
 use serde::Serialize;
 
 use crate::context::load_model;
@@ -23,6 +25,9 @@ pub struct Named {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
+    /// In a list, where it came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,6 +50,9 @@ pub struct Explanation {
     pub seen: bool,
     /// Largest first. They add up to the score.
     pub contributions: Vec<Contribution>,
+    /// Its place in their live list, and what the ranking made of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasons: Option<Reasons>,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,6 +70,7 @@ impl Titles {
     pub fn name(&self, id: &str) -> Named {
         Named {
             id: id.to_owned(),
+            source: None,
             title: self.0.get(id).map(|item| item.title.clone()).filter(|title| !title.is_empty()),
         }
     }
@@ -80,17 +89,55 @@ impl Context {
         let (served, titles) = (shelf.list_for(user).map_err(store_error)?.ok_or_else(empty)?, self.titles()?);
         let profile =
             self.settings.users.as_ref().map(read_users).transpose()?.and_then(|mut users| users.remove(user));
-        let items = served.items.iter().map(|id| titles.name(id)).collect();
+        let sources = sources_of(&shelf, &served, user)?;
+        let items = served
+            .items
+            .iter()
+            .enumerate()
+            .map(|(i, id)| Named { source: sources.get(i).copied(), ..titles.name(id) })
+            .collect();
         Ok(Shown { user: user.to_owned(), profile, generation: served.generation, source: served.source, items })
     }
 
-    /// How much each of a user's past items adds to their score for an item. By default, in the last run's model.
+    /// How much each of a user's past items adds to their score for an item. Without a `model` it is the last run's,
+    /// and the live generation adds why the item is where it is in their list.
     pub fn explain(&self, model: Option<&Location>, user: &str, item: &str) -> Result<Explanation> {
         let titles = self.titles()?;
-        self.alone(|team| {
-            let model = load_model(team, model.unwrap_or(&self.in_dir("model")), true)?;
+        let (reasons, folder) = (if model.is_none() { self.reasons(user, item)? } else { None }, self.in_dir("model"));
+        let by_factors = self.alone(|team| {
+            let model = load_model(team, model.unwrap_or(&folder), true)?;
             explanation(&model, &FoldIn::new(&model.params, &model.items)?, &titles, user, item)
-        })
+        });
+        match (by_factors, reasons) {
+            // The other sources know users and items that the model does not.
+            (Err(Error::Failed(_)), reasons @ Some(_)) => {
+                let (user, item) = (user.to_owned(), titles.name(item));
+                Ok(Explanation { user, item, score: 0.0, seen: false, contributions: Vec::new(), reasons })
+            }
+            (by_factors, reasons) => Ok(Explanation { reasons, ..by_factors? }),
+        }
+    }
+
+    /// Nothing unless the live generation has a ranker, and knows both the user and the item.
+    fn reasons(&self, user: &str, item: &str) -> Result<Option<Reasons>> {
+        let shelf = self.shelf()?;
+        let Some(served) = shelf.list_for(user).map_err(store_error)?.filter(|served| served.source != "hot") else {
+            return Ok(None);
+        };
+        let Some(ranker) = wait(shelf.blob(&served.generation, "ranker")).map_err(store_error)? else {
+            return Ok(None);
+        };
+        let (ranker, history) = (Ranker::from_bytes(&ranker)?, stored(&shelf, &served, Subject::History, user)?);
+        let Some(number) = ranker.find(item) else { return Ok(None) };
+        let recent = fresh(&shelf, &served, user)?.unwrap_or_default().recent;
+        let reasons = ranker.explain(&ranker.person(&history, &recent, None)?, number);
+        let (place, sources) =
+            (served.items.iter().position(|listed| listed == item), sources_of(&shelf, &served, user)?);
+        Ok(Some(Reasons {
+            rank: place.map(|place| place + 1),
+            source: place.and_then(|place| sources.get(place).copied()),
+            ..reasons
+        }))
     }
 
     /// Writes the score of each pair in a table, in its order. Pairs with an unknown user or item are counted.
@@ -163,5 +210,24 @@ pub(crate) fn explanation(
     let mut contributions: Vec<_> = history.iter().zip(shares).map(each).collect();
     contributions.sort_by(|a, b| b.contribution.abs().total_cmp(&a.contribution.abs()));
     let (score, seen) = (dot(x, model.items.row(column)), history.columns.contains(&(column as u32)));
-    Ok(Explanation { user: user.to_owned(), item: titles.name(item), score, seen, contributions })
+    Ok(Explanation { user: user.to_owned(), item: titles.name(item), score, seen, contributions, reasons: None })
+}
+
+/// One of a user's keys in the generation that served them, or nothing.
+fn stored(shelf: &Shelf, served: &Served, subject: Subject, user: &str) -> Result<Vec<u8>> {
+    Ok(wait(shelf.get(shelf.list_key(&served.generation, subject, user))).map_err(store_error)?.unwrap_or_default())
+}
+
+fn fresh(shelf: &Shelf, served: &Served, user: &str) -> Result<Option<Fresh>> {
+    let bytes = stored(shelf, served, Subject::Fresh, user)?;
+    Ok((!bytes.is_empty()).then(|| Fresh::from_bytes(&bytes)).transpose()?)
+}
+
+/// The source of each item that was served, if the generation has them.
+fn sources_of(shelf: &Shelf, served: &Served, user: &str) -> Result<Vec<Source>> {
+    Ok(match served.source {
+        "live" => fresh(shelf, served, user)?.unwrap_or_default().sources,
+        "user" => stored(shelf, served, Subject::Sources, user)?.into_iter().map_while(Source::from_letter).collect(),
+        _ => Vec::new(),
+    })
 }

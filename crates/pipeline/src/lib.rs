@@ -30,5 +30,6 @@ pub use init::Preview;
 pub use inspect::{Explanation, Named, Shown};
 pub use recoflow_engine::lists::Kind as ListKind;
 pub use recoflow_engine::{Error, Result};
+pub use recoflow_ranking::Reasons;
 pub use settings::Settings;
 pub use worker::Worker;

@@ -46,7 +46,7 @@ impl RatingStep {
     }
 
     /// Calendar days, and times on the command line, are in the first source's zone.
-    fn clock(&self) -> Result<Clock> {
+    pub fn clock(&self) -> Result<Clock> {
         Ok(Clock::new(self.log.sources.first().and_then(|first| first.source.time_zone.as_deref()))?)
     }
 

@@ -1,15 +1,18 @@
 //! What a job did, as `--json` prints it and as `run` keeps it.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use recoflow_als::Params;
 use recoflow_data::log::Account;
+use recoflow_data::time::Period;
 pub use recoflow_engine::cluster::Usage;
 pub use recoflow_publisher::Summary;
-pub use recoflow_ranking::Estimate;
+pub use recoflow_ranking::{Estimate, Ranking, Source};
 use serde::{Deserialize, Serialize};
 
 use crate::ListKind;
+pub use crate::ranked::Open;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,6 +21,10 @@ pub struct Report {
     pub rating: Option<RatingReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub training: Option<TrainingReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranking: Option<RankingReport>,
     /// Absent if nothing could be held out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quality: Option<Quality>,
@@ -26,8 +33,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub published: Option<Published>,
     /// Other things that were counted, by what they are.
-    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
-    pub counts: std::collections::BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Usage>,
     pub warnings: Vec<String>,
@@ -81,6 +88,54 @@ pub struct ListReport {
     /// Distinct ids that are in some list. Counted by `run` only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<u64>,
+}
+
+/// The settings that tuning chooses among.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    pub rank: usize,
+    pub regularization: f32,
+    pub alpha: f32,
+    pub half_life: Period,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tuning {
+    pub chosen: Choice,
+    /// The others were set, and stayed as they were.
+    pub searched: Open,
+    /// It was found by an earlier run.
+    pub reused: bool,
+    /// The stretch that it was scored on, and the users there.
+    pub held_out: [String; 2],
+    pub users: u64,
+    /// The log's events then, and of how many users one was looked at.
+    pub events: u64,
+    pub sample: usize,
+    pub tried: Vec<Tried>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tried {
+    #[serde(flatten)]
+    pub choice: Choice,
+    /// NDCG@10 of ALS alone.
+    pub ndcg: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankingReport {
+    pub method: Ranking,
+    pub sources: Vec<Source>,
+    /// The held-out lists that the weights were fitted to.
+    pub learned_from: usize,
+    /// Why the weights are the fixed ones, though learned ones were asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights: Option<BTreeMap<String, f32>>,
+    /// Each source's share of the places in users' lists.
+    pub shares: BTreeMap<Source, f64>,
 }
 
 /// How well lists from the earlier part of the log foretold its latest stretch, to which nothing was fitted.

@@ -7,9 +7,10 @@ use recoflow_data::log::RatingSettings;
 use recoflow_data::read::Source;
 use recoflow_data::spelling::suggestion;
 use recoflow_data::storage::{DATA_FOLDER, Location};
+use recoflow_ranking::RankingSettings;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::inflow::IntakeSettings;
 use crate::service::ServeSettings;
@@ -32,6 +33,7 @@ pub struct Settings {
     pub users: Option<Source>,
     pub rating: RatingSettings,
     pub model: ModelSettings,
+    pub ranking: RankingSettings,
     pub lists: ListSettings,
     pub store: StoreSettings,
     pub gate: GateSettings,
@@ -42,6 +44,9 @@ pub struct Settings {
     /// From the command line only.
     #[serde(skip)]
     pub as_of: Option<String>,
+    /// The half-life is the user's own, so tuning leaves it alone.
+    #[serde(skip)]
+    pub sets_half_life: bool,
 }
 
 /// Whatever is not set takes the objective's default.
@@ -59,7 +64,7 @@ pub struct ModelSettings {
     pub seed: Option<u64>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListSettings {
     /// The length of users' lists, and of the hot list.
@@ -183,7 +188,10 @@ impl Settings {
 
     /// The error gives the line's number but not its text, which may hold a password.
     pub fn parse(text: &str) -> Result<Settings, String> {
-        toml::from_str(text).map_err(|error| {
+        let sets_half_life = text
+            .parse::<toml::Table>()
+            .is_ok_and(|file| file.get("rating").is_some_and(|rating| rating.get("half_life").is_some()));
+        toml::from_str(text).map(|settings| Settings { sets_half_life, ..settings }).map_err(|error| {
             let line =
                 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
             let (message, mut quoted) = (error.message(), error.message().split('`').skip(1).step_by(2));

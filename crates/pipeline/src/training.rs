@@ -36,6 +36,18 @@ impl TrainingStep {
     }
 
     pub fn run(&self, team: &Team, ratings: Ratings, scratch: &Path, report: &mut Report) -> Result<Model> {
+        self.run_from(team, ratings, None, scratch, report)
+    }
+
+    /// The same, from the factors of an `earlier` model of the same shape if there is one.
+    pub fn run_from(
+        &self,
+        team: &Team,
+        ratings: Ratings,
+        earlier: Option<Model>,
+        scratch: &Path,
+        report: &mut Report,
+    ) -> Result<Model> {
         let params = Params { isa: settings::isa()?, ..self.params.clone() };
         let validation = self.validation.as_ref().map(|step| step.quietly(team, scratch)).transpose()?;
         let holdout = validation.map(|test| Holdout::new(team, &ratings, &test, None, VALIDATION.1)).transpose()?;
@@ -59,7 +71,10 @@ impl TrainingStep {
         log.resumed_after = resumed.as_ref().map(|(done, ..)| *done);
         let (done, users, items) = match resumed {
             Some(resumed) => resumed,
-            None => self.start(team, &params, &ratings, &mut log).map(|(users, items)| (0, users, items))?,
+            None => {
+                let earlier = earlier.map_or_else(|| self.warm_model(team, &params), |model| Ok(Some(model)))?;
+                start(team, &params, &ratings, earlier, &mut log).map(|(users, items)| (0, users, items))?
+            }
         };
         team.progress.begin("train", (params.iterations - done) as u64);
         let Ratings { matrix, user_shards, item_shards, .. } = &ratings;
@@ -111,19 +126,8 @@ impl TrainingStep {
         Ok(Model { params, ratings, users, items })
     }
 
-    /// Random users and zero items, but for those that an earlier model has.
-    fn start(
-        &self,
-        team: &Team,
-        params: &Params,
-        ratings: &Ratings,
-        log: &mut TrainingReport,
-    ) -> Result<(Factors, Factors)> {
-        let own_items = ratings.item_shards.own(team);
-        let mut users = start_values(params, ratings.users.len(), |user| ratings.users.hash(user));
-        let mut items = Factors::zeros(own_items.len(), params.rank);
-        let Some(folder) = &self.warm_start else { return Ok((users, items)) };
-
+    fn warm_model(&self, team: &Team, params: &Params) -> Result<Option<Model>> {
+        let Some(folder) = &self.warm_start else { return Ok(None) };
         let earlier = Model::load(team, folder, false)?;
         if earlier.params.rank != params.rank {
             let (theirs, ours) = (earlier.params.rank, params.rank);
@@ -135,21 +139,37 @@ impl TrainingStep {
                 "the model in {folder} has negative factors, so it cannot start the nonnegative `solver`"
             )));
         }
-        let mut warm = 0;
-        for (user, found) in earlier.ratings.users.find_all(&ratings.users).enumerate() {
-            found.into_iter().for_each(|row| users.row_mut(user).copy_from_slice(earlier.users.row(row)));
-            warm += usize::from(found.is_some());
-        }
-        // An id has the same owner in every model.
-        let first = earlier.ratings.item_shards.own(team).start;
-        for (item, found) in
-            earlier.ratings.items.find_all(&ratings.items).skip(own_items.start).take(own_items.len()).enumerate()
-        {
-            found.into_iter().for_each(|row| items.row_mut(item).copy_from_slice(earlier.items.row(row - first)));
-        }
-        log.warm_users = Some(team.total(vec![warm])?[0]);
-        Ok((users, items))
+        Ok(Some(earlier))
     }
+}
+
+/// Random users and zero items, but for those that an earlier model has.
+fn start(
+    team: &Team,
+    params: &Params,
+    ratings: &Ratings,
+    earlier: Option<Model>,
+    log: &mut TrainingReport,
+) -> Result<(Factors, Factors)> {
+    let own_items = ratings.item_shards.own(team);
+    let mut users = start_values(params, ratings.users.len(), |user| ratings.users.hash(user));
+    let mut items = Factors::zeros(own_items.len(), params.rank);
+    let Some(earlier) = earlier else { return Ok((users, items)) };
+
+    let mut warm = 0;
+    for (user, found) in earlier.ratings.users.find_all(&ratings.users).enumerate() {
+        found.into_iter().for_each(|row| users.row_mut(user).copy_from_slice(earlier.users.row(row)));
+        warm += usize::from(found.is_some());
+    }
+    // An id has the same owner in every model.
+    let first = earlier.ratings.item_shards.own(team).start;
+    for (item, found) in
+        earlier.ratings.items.find_all(&ratings.items).skip(own_items.start).take(own_items.len()).enumerate()
+    {
+        found.into_iter().for_each(|row| items.row_mut(item).copy_from_slice(earlier.items.row(row - first)));
+    }
+    log.warm_users = Some(team.total(vec![warm])?[0]);
+    Ok((users, items))
 }
 
 fn validate(

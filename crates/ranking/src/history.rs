@@ -35,6 +35,11 @@ pub struct Person {
 }
 
 impl Person {
+    /// A newcomer.
+    pub fn of_segment(name: &str) -> Person {
+        Person { segment: Some(name.to_owned()), ..Person::default() }
+    }
+
     pub fn visits(&self) -> &[Visit] {
         &self.visits
     }

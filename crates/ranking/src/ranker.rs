@@ -13,6 +13,7 @@ use crate::features::{self, Features};
 use crate::neighbours::{Scored, keep_best, row_of};
 use crate::pulse::{self, LONGEST_GAP};
 use crate::stock::Stock;
+use crate::survey::Stats;
 use crate::trends::Trends;
 use crate::{Blend, Counters, Knowledge, Lesson, Person, Ranking, RankingSettings, Recent, Reckoner, Result, Source};
 
@@ -153,6 +154,28 @@ impl Ranker {
         self.known.segments.keys().map(String::as_str)
     }
 
+    /// Whether a source has anything to go on.
+    pub fn has(&self, source: Source) -> bool {
+        match source {
+            Source::Content => self.stock.alike.entries() > 0,
+            Source::Category => !self.categories().is_empty(),
+            Source::New => !self.trends.new.is_empty(),
+            Source::Segment => !self.known.segments.is_empty(),
+            _ => true,
+        }
+    }
+
+    /// The orders that need no model: by the people who ever liked an item, and by those who did in the last days.
+    pub fn baselines(&self, now: i64) -> [(&'static str, Vec<u32>); 2] {
+        let order = |merit: fn(&Stats) -> f32| {
+            let mut items: Vec<u32> =
+                self.trends.hot.iter().copied().filter(|&item| self.stock.is_offered(item, now)).collect();
+            items.sort_by_key(|&item| std::cmp::Reverse(Scored::new(merit(&self.trends.stats[item as usize]), 0)));
+            items
+        };
+        [("most popular", order(|stats| stats.fans as f32)), ("trending", order(|stats| stats.heat[1]))]
+    }
+
     /// Someone from their stored history and the `recent` part of their [`crate::Fresh`]. Either may be empty.
     pub fn person(&self, history: &[u8], recent: &[u8], profile: Option<&User>) -> Result<Person> {
         self.person_after(history, &Recent::from_bytes(recent)?, profile)
@@ -235,14 +258,15 @@ impl Ranker {
     }
 
     /// What there is to learn from the items, in order, that each person went on to like.
-    pub fn lesson(&self, group: Group<'_>, ask: &Ask<'_>, liked: &[Vec<u32>], lesson: &mut Lesson) {
-        let mut features = Vec::new();
+    pub fn lesson(&self, group: Group<'_>, ask: &Ask<'_>, liked: &[Vec<u32>]) -> Lesson {
+        let (mut lesson, mut features) = (Lesson::default(), Vec::new());
         self.each(group, ask, |desk, brief, row, _| {
             if !brief.latest.is_empty() {
                 features::of_candidates(desk, brief, (group.1, row), &mut features);
                 lesson.add(&features, |i| liked[row].binary_search(&desk.candidates[i].item).is_ok());
             }
         });
+        lesson
     }
 
     /// The features of one item among someone's candidates, and the average of them all.

@@ -68,6 +68,17 @@ impl RatingSettings {
         RatingSettings { half_life: Period(None), damping: Damping::None, ..RatingSettings::default() }
     }
 
+    /// For held-out events, which count however old they are, and however few a user or an item has.
+    pub fn undiminished(&self) -> Self {
+        RatingSettings {
+            half_life: Period(None),
+            window: Period(None),
+            min_user_items: 1,
+            min_item_users: 1,
+            ..self.clone()
+        }
+    }
+
     pub fn window_days(&self) -> Result<Option<u32>> {
         let days = |millis: i64| u32::try_from(millis / DAY).ok().filter(|_| millis % DAY == 0);
         let invalid = || Error::Settings("`window` must be whole days, such as \"90d\"".into());

@@ -139,16 +139,18 @@ impl Indexed {
     }
 
     /// Calls `visit` with the row of each user of a block who has events in the cut, and those events, by item.
+    /// `numbers` has the caller's number for each of [`Self::items`], and must rise.
     pub fn walk(
         &self,
         block: usize,
         (settings, cut): (&RatingSettings, &Cut),
+        numbers: &[u32],
         mut visit: impl FnMut(usize, &[Deed]),
     ) -> Result<()> {
         let (mut buffers, mut deeds) = (Default::default(), Vec::new());
         for source in self.places[self.blocks[block].clone()].iter().map(|place| self.source(place)) {
             let deed = |record: &Record| Deed {
-                item: record.item,
+                item: numbers[record.item as usize],
                 action: record.action(),
                 time: record.time(),
                 amount: record.amount,

@@ -30,7 +30,8 @@ pub(crate) fn go_live(
 ) -> Result<()> {
     context.progress.begin("publish", 0);
     context.progress.advance(0)?;
-    let (summary, cleaned) = report.timed("publish", |_| generation.publish(hot, Default::default())).map_err(store_error)?;
+    let (summary, cleaned) =
+        report.timed("publish", |_| generation.publish(hot, Default::default())).map_err(store_error)?;
     report
         .warnings
         .extend(cleaned.err().map(|error| format!("the lists are live, but older ones are not yet removed: {error}")));

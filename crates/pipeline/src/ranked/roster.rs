@@ -1,0 +1,114 @@
+//! The item and user tables, as the driver reads them for all workers.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use recoflow_als::{Peers, Shards};
+use recoflow_data::catalog::{Item, read_items, read_users};
+use recoflow_data::spelling::{grouped, quoted, suggestion};
+use recoflow_data::{Ids, SHARDS, hash_id, shard_of};
+use recoflow_engine::Team;
+use recoflow_ranking::{Ranker, Subjects, alike};
+use serde::{Deserialize, Serialize};
+
+use crate::report::Report;
+use crate::{Error, Result, Settings};
+
+const MAX_SEGMENTS: usize = 10_000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Roster {
+    items: Option<Vec<(String, Item)>>,
+    /// The rows of the user table, and those that are in each segment.
+    users: Option<usize>,
+    segments: BTreeMap<String, Vec<String>>,
+}
+
+/// This worker's users who are in a segment, in hash order, and the number of that segment.
+pub(super) struct Members {
+    pub ids: Ids,
+    pub segments: Vec<u32>,
+}
+
+fn in_hash_order(ids: &Ids) -> (Ids, Vec<u32>) {
+    let order = ids.hash_order();
+    (ids.select(&order), order)
+}
+
+impl Roster {
+    pub fn read(settings: &Settings) -> Result<Roster> {
+        let users = settings.users.as_ref().map(read_users).transpose()?;
+        let (rule, mut segments) = (&settings.ranking.segments, BTreeMap::<String, Vec<String>>::new());
+        for (id, user) in users.iter().flatten() {
+            rule.name_of(user).into_iter().for_each(|name| segments.entry(name).or_default().push(id.clone()));
+        }
+        if segments.len() > MAX_SEGMENTS {
+            let count = grouped(segments.len());
+            return Err(Error::Usage(format!(
+                "`by` under [ranking.segments] makes {count} segments; the limit is 10,000"
+            )));
+        }
+        let items = settings.items.as_ref().map(read_items).transpose()?.map(Vec::from_iter);
+        Ok(Roster { items, users: users.map(|users| users.len()), segments })
+    }
+
+    /// The items of the log and of the table together, and the number there of each of the log's.
+    pub(super) fn subjects(&self, team: &Team, logged: &Ids, similar: usize) -> Result<(Subjects, Vec<u32>)> {
+        let table = self.items.as_deref().unwrap_or_default();
+        let (listed, order) = in_hash_order(&table.iter().map(|(id, _)| id).collect());
+        let ids = logged.union(&listed);
+        let described = |row: Option<usize>| row.map(|row| Arc::new(table[order[row] as usize].1.clone()));
+        let items: Vec<_> = listed.find_all(&ids).map(described).collect();
+        let alike = Arc::new(if table.is_empty() { Default::default() } else { alike(team, &items)? });
+        let numbers = ids.find_all(logged).flatten().map(|number| number as u32).collect();
+        Ok((Subjects { ids, items, alike, segments: self.segments.keys().cloned().collect(), similar }, numbers))
+    }
+
+    pub(super) fn members(&self, team: &Team, erased: &[(u64, i64)]) -> Members {
+        let (own, erased) = (
+            Shards::assigned(SHARDS, team.index(), team.count()),
+            HashSet::<u64>::from_iter(erased.iter().map(|(hash, _)| *hash)),
+        );
+        let all = self
+            .segments
+            .values()
+            .zip(0u32..)
+            .flat_map(|(users, segment)| users.iter().map(move |user| (user, segment)));
+        let is_own = |hash: u64| own.contains(&shard_of(hash)) && !erased.contains(&hash);
+        let (ids, segments): (Ids, Vec<u32>) = all.filter(|(user, _)| is_own(hash_id(user))).unzip();
+        let (ids, order) = in_hash_order(&ids);
+        Members { ids, segments: order.iter().map(|&row| segments[row as usize]).collect() }
+    }
+
+    /// Enters the tables in the report, with any settings that they show to be without effect.
+    pub(super) fn describe(&self, ranker: &Ranker, now: i64, report: &mut Report) {
+        self.users.into_iter().for_each(|users| report.count("users in the user table", users));
+        if let Some(items) = &self.items {
+            report.count("items in the item table", items.len());
+            report.count(
+                "items unavailable, expired or unpublished",
+                items.iter().filter(|(_, item)| !item.is_offered(now)).count(),
+            );
+        }
+        let (settings, known) = (ranker.settings(), ranker.categories());
+        if known.is_empty() && (settings.max_per_category.is_some() || settings.categories_in_turn) {
+            report
+                .warnings
+                .push("no item has a category, so lists cannot be varied by it; name a table under [items]".into());
+        }
+        for (segment, categories) in &settings.segments.categories {
+            if !self.segments.is_empty() && !self.segments.contains_key(&segment.to_lowercase().replace(", ", ",")) {
+                let hint = suggestion(segment, self.segments.keys().map(String::as_str));
+                report.warnings.push(format!("no user is in the segment {}{hint}", quoted(segment)));
+            }
+            let is_unknown =
+                |name: &&String| !known.iter().any(|known| known.trim().to_lowercase() == name.trim().to_lowercase());
+            let unknown = categories.iter().filter(is_unknown);
+            report.warnings.extend(
+                unknown.map(|name| {
+                    format!("no item has the category {} of the segment {}", quoted(name), quoted(segment))
+                }),
+            );
+        }
+    }
+}
