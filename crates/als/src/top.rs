@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use crate::multiply::{TILE_ROWS, column, product};
-use crate::simd::{LINE, Lanes, Line, dispatch, floats_mut};
+use crate::simd::{LINE, Lanes, Line, dispatch, floats, floats_mut};
 use crate::{Csr, Factors, Isa};
 
 const PANEL_LINES: usize = 4;
@@ -15,6 +15,9 @@ const PANEL: usize = PANEL_LINES * LINE;
 /// Queries that share each panel while it is in the cache.
 const QUERY_BLOCK: usize = 16 * TILE_ROWS;
 
+/// Panels of up to this many bytes stay in the cache, where a sketch saves nothing.
+const CACHED: usize = 1 << 20;
+
 const ABSENT: u32 = u32::MAX;
 
 /// The rows that may be listed, laid out for scoring.
@@ -22,6 +25,8 @@ pub struct Catalog {
     isa: Isa,
     rank: usize,
     panels: Vec<Line>,
+    /// The panels at half the size, or empty: a word holds the top 16 bits of two factors in a row.
+    sketch: Vec<[u32; PANEL]>,
     /// For each panel, a bound on the length of its rows and of all later ones.
     reach: Vec<f64>,
     /// The rows in the order that breaks ties.
@@ -54,7 +59,45 @@ impl Catalog {
         );
         let mut places = vec![ABSENT; factors.len()];
         tie_order.iter().zip(0..).for_each(|(&tie, place)| places[candidates[tie as usize] as usize] = place);
-        Catalog { isa, rank, panels, reach, candidates, tie_order, places }
+        Catalog { isa, rank, panels, sketch: Vec::new(), reach, candidates, tie_order, places }
+    }
+
+    /// Readies the catalogue for lone queries where lengths prune nothing, as with cosines. Those wait on memory, so
+    /// they look at a sketch first, and read only the panels that it cannot rule out. Lists stay the same.
+    pub fn sketched(mut self) -> Self {
+        if size_of_val(&self.panels[..]) > CACHED {
+            let panels = bytemuck::cast_slice::<_, [u32; PANEL]>(&self.panels).par_chunks(self.rank);
+            let packed = |pair: &[[u32; PANEL]]| {
+                std::array::from_fn(|lane| pair[0][lane] & !0xffff | pair.get(1).map_or(0, |odd| odd[lane] >> 16))
+            };
+            self.sketch = panels.flat_map_iter(|panel| panel.chunks(2).map(packed)).collect();
+        }
+        self
+    }
+
+    /// Whether the sketch shows that no row of a panel reaches the bar.
+    #[inline(always)]
+    fn rules_out<L: Lanes>(&self, s: L, panel: usize, query: &[Line], leaders: &Leaders) -> bool {
+        let pairs = self.rank.div_ceil(2);
+        let Some(sketch) = self.sketch.get(panel * pairs..(panel + 1) * pairs) else { return false };
+        let mut sums = [[s.splat(0.0); 2]; PANEL_LINES];
+        for (words, &[even, odd]) in sketch.iter().zip(floats(query).as_chunks().0) {
+            for (sums, words) in sums.iter_mut().zip(words.as_chunks::<LINE>().0) {
+                let (mut high, mut low) = (Line::default(), Line::default());
+                for lane in 0..LINE {
+                    (high.0[lane], low.0[lane]) = (f32::from_bits(words[lane]), f32::from_bits(words[lane] << 16));
+                }
+                *sums = [s.fma(s.splat(even), s.load(&high), sums[0]), s.fma(s.splat(odd), s.load(&low), sums[1])];
+            }
+        }
+        // A factor is off by under 1/128 of itself, or by a denormal. The rest of the margin covers rounding.
+        let bound = leaders.length * (self.reach[panel] + 1e-30);
+        let bar = (f64::from(leaders.bar) - bound / 100.0 - 1e-37) as f32;
+        let mut reaching = 0;
+        for [even, odd] in sums {
+            reaching |= s.at_least(s.add(even, odd), bar);
+        }
+        reaching == 0 && bound < 1e37
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,6 +141,8 @@ impl Catalog {
             active.retain(|&q| leaders[q].length * self.reach[p] + 1e-37 >= f64::from(leaders[q].bar));
             if active.is_empty() {
                 break;
+            } else if rows.len() == 1 && self.rules_out(s, p, queries.padded(rows[0] as usize), &leaders[0]) {
+                continue;
             }
             let ties = &self.tie_order[p * PANEL..];
             let filled = u64::MAX >> PANEL.saturating_sub(ties.len());

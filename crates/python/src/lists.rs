@@ -97,8 +97,8 @@ impl Recommender {
         let (unit, candidates) = self.kept(&self.directions[side as usize], || {
             let (unit, mut rows) = (factors.normalized(), ids.tie_order());
             rows.retain(|&row| has_direction(row as usize));
-            let candidates = self.candidates(&unit, rows);
-            Ok((unit, candidates))
+            let Candidates { rows, catalog } = self.candidates(&unit, rows);
+            Ok((unit, Candidates { rows, catalog: catalog.sketched() }))
         })?;
         if !has_direction(row) {
             return Ok(Csr::from_rows([[]]));

@@ -43,6 +43,21 @@ def test_the_command_line_makes_the_same_lists_from_a_saved_model(model, command
         assert_array_equal(scores, theirs["score"])
 
 
+@pytest.mark.parametrize(("rank", "isa"), [(33, None), (48, "scalar")])
+def test_similar_items_stay_exact_in_a_catalogue_beyond_the_cache(command, monkeypatch, rank, isa):
+    if isa:
+        monkeypatch.setenv("RECOFLOW_ISA", isa)
+    # With few users, many items are equal or nearly so.
+    random = np.random.default_rng(rank)
+    ratings = {"user": random.integers(0, 40, 30_000), "item": random.integers(0, 12_000, 30_000)}
+    model = ALS(rank, iterations=2).fit(ratings | {"rating": random.integers(1, 3, 30_000)})
+    model.save("model")
+    sample = model.item_ids[::50].tolist()
+    command(f"similar model --top 7 --out lists.parquet --for {' --for '.join(map(str, sample))}")
+    theirs = pq.read_table("lists.parquet").to_pandas().groupby("item")["similar"].agg(list)
+    assert [model.similar_items(item, 7)[0].astype(str).tolist() for item in sample] == [theirs[str(i)] for i in sample]
+
+
 def test_recommend_all(model):
     assert model.recommend_all(2)["user"].to_pylist() == [user for user in range(300) for _ in range(2)]
     with pytest.warns(UserWarning, match="does not know 1 of"):
