@@ -48,6 +48,8 @@ pub struct Action(pub u8);
 impl Action {
     /// A row of a log that has no actions. It weighs 1.
     pub const PLAIN: Action = Action(0);
+    /// A streamed event whose action has no weight. It is kept under its own name, which may yet get one.
+    pub(super) const UNKNOWN: Action = Action(252);
     pub const RATED: Action = Action(254);
 
     /// The weighted action that this is, or undoes.
@@ -141,6 +143,11 @@ impl Actions {
             let hint = suggestion(name, self.names[1..].iter().map(String::as_str));
             Error::Settings(format!("`{setting}` names the action `{name}`{hint}, which is not in `weights`"))
         })
+    }
+
+    /// The name under which the settings weigh what this action does or undoes. Empty for a plain row or a rating.
+    pub fn name(&self, action: Action) -> &str {
+        self.names.get(action.index()).filter(|_| action.index() > 0).map_or("", String::as_str)
     }
 
     /// For reports: "cart (3)", or "undo cart".

@@ -8,7 +8,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::filter::Filter;
 use super::roles::column::*;
 use super::{Account, Action, Actions};
-use crate::read::{Cells, NoNumber, Origin, Reject, Role, Rows, Selection, Share, Source, Span, Table, Wanted};
+use crate::read::{
+    Cells, Format, Kind, NoNumber, Origin, Reject, Role, Rows, Selection, Share, Source, Span, Table, Wanted,
+};
 use crate::spelling::{plain, quoted};
 use crate::time::{Clock, NoTime, day_or_month_first};
 use crate::{Error, MAX_ID_BYTES, Result};
@@ -33,6 +35,8 @@ pub struct Events {
     pub events: Vec<Event>,
     /// A hash of each event's id, or zero where it has none. Empty if the log has no ids.
     pub ids: Vec<u64>,
+    /// Of streamed events only: each one's line, and its action as spelled there.
+    pub(super) lines: Vec<(u64, Span)>,
 }
 
 /// Why a row gave no event.
@@ -58,7 +62,9 @@ pub(super) struct Parser {
     pub wanted: Wanted,
     /// The rows are finished ratings, so one whose rating is empty is not an event of another kind.
     pub needs_ratings: bool,
-    actions: Actions,
+    /// The rows are messages: one may lack a time, and none may stop the others.
+    pub streams: bool,
+    pub actions: Actions,
     renamed: HashMap<String, Action>,
     fixed: Option<Action>,
     filters: Vec<Filter>,
@@ -83,17 +89,23 @@ impl Parser {
         if source.decimal.is_some_and(|mark| mark != '.' && mark != ',') {
             return Err(Error::Settings("`decimal` must be \".\" or \",\"".into()));
         }
-        let mut wanted = Wanted::new(source, roles)?;
+        let (is_archive, mut roles) = (source.format == Some(Format::Archive), roles.to_vec());
+        if is_archive {
+            roles[EVENT_ID].kind = Kind::Number;
+        }
+        let mut wanted = Wanted::new(source, &roles)?;
+        let fixed = source.action.as_deref().map(|name| actions.require(name, "action")).transpose()?;
         let rename = |(name, action): (&String, &String)| Ok((plain(name), actions.require(action, "actions")?));
         Ok(Parser {
             filters: Filter::all(source, &mut wanted)?,
             wanted,
             renamed: source.actions.iter().map(rename).collect::<Result<_>>()?,
-            fixed: source.action.as_deref().map(|name| actions.require(name, "action")).transpose()?,
+            fixed: fixed.or(is_archive.then_some(Action::PLAIN)),
             missing: source.missing.iter().map(|spelling| spelling.to_string().into_bytes()).collect(),
             clock: source.clock()?,
             settled: OnceLock::new(),
             needs_ratings: false,
+            streams: false,
             actions: actions.clone(),
             origins: origins.to_vec(),
             source: source.clone(),
@@ -107,11 +119,8 @@ impl Parser {
         if !self.missing.is_empty() {
             self.blank_missing(&mut rows);
         }
-        let (mut events, mut ids, mut names) = (
-            Vec::with_capacity(rows.len()),
-            Vec::new(),
-            Names { recent: [Default::default(); 64], numbers: HashMap::new() },
-        );
+        let (mut events, mut ids, mut lines) = (Vec::with_capacity(rows.len()), Vec::new(), Vec::new());
+        let mut names = Names { recent: [Default::default(); 64], numbers: HashMap::new() };
         let (mut dropped, mut unknown) = (vec![0; RULES.len() + self.filters.len()], HashMap::<u32, u64>::new());
         let (users, items) =
             (rows.columns[USER].spans().unwrap_or_default(), rows.columns[ITEM].spans().unwrap_or_default());
@@ -135,13 +144,21 @@ impl Parser {
                     if let Some(spans) = rows.columns[EVENT_ID].spans() {
                         let id = rows.text[spans[row].range()].trim_ascii();
                         ids.push(if id.is_empty() { 0 } else { xxh3_64(id).max(1) });
+                    } else if let Cells::Ints(hashes) = &rows.columns[EVENT_ID] {
+                        ids.push(hashes[row] as u64);
+                    }
+                    if self.streams {
+                        let spelled = rows.columns[ACTION].spans().map_or(Span::default(), |spans| spans[row]);
+                        lines.push((rows.line(row), spelled));
                     }
                 }
                 Err(Loss::Dropped(rule)) => dropped[rule] += 1,
                 Err(Loss::UnknownAction(name)) => *unknown.entry(name).or_default() += 1,
-                Err(Loss::Malformed(reason)) => rejects.push(Reject { line: rows.line(row), reason }),
-                Err(Loss::Ambiguous(problem)) => {
+                Err(Loss::Ambiguous(problem)) if !self.streams => {
                     return Err(Error::Settings(format!("line {}: {problem}", rows.line(row))));
+                }
+                Err(Loss::Malformed(reason) | Loss::Ambiguous(reason)) => {
+                    rejects.push(Reject { line: rows.line(row), reason })
                 }
             }
         }
@@ -158,7 +175,7 @@ impl Parser {
         }
         account.actions.extend(self.source.action.clone().zip(self.fixed.map(|action| self.actions.describe(action))));
         account.malformed += rejects.len() as u64;
-        Ok((Events { text: rows.text, events, ids }, rejects))
+        Ok((Events { text: rows.text, events, ids, lines }, rejects))
     }
 
     fn blank_missing(&self, rows: &mut Rows) {
@@ -229,7 +246,7 @@ impl Parser {
             // A name that its key does not hold whole is never found here again.
             *slot = (if start.is_some() && length <= 16 { key } else { Default::default() }, number, action);
         }
-        slot.2.ok_or(Loss::UnknownAction(slot.1))
+        slot.2.or(self.streams.then_some(Action::UNKNOWN)).ok_or(Loss::UnknownAction(slot.1))
     }
 
     #[inline(always)]
@@ -261,7 +278,7 @@ impl Parser {
     fn time(&self, rows: &Rows, row: usize) -> Result<i64, Loss> {
         match rows.time(TIME, row, &self.clock) {
             Ok(Some(time)) => Ok(time),
-            Ok(None) if rows.columns[TIME].is_absent() => Ok(NO_TIME),
+            Ok(None) if rows.columns[TIME].is_absent() || self.streams => Ok(NO_TIME),
             Ok(None) => Err(Loss::Malformed("the time is missing".into())),
             Err(problem) => self.doubtful_time(rows, row, problem),
         }

@@ -156,6 +156,14 @@ impl Wanted {
         }
     }
 
+    /// The columns that the settings give by name.
+    pub(super) fn given_names(&self) -> impl Iterator<Item = &String> {
+        self.slots.iter().filter_map(|slot| match &slot.choice {
+            Choice::Given(ColumnRef::Name(name)) => Some(name),
+            _ => None,
+        })
+    }
+
     /// How many roles have a usual name among these.
     pub(super) fn recognised(&self, names: &[String]) -> usize {
         self.roles.iter().filter(|role| !role.guesses(names).is_empty()).count()

@@ -6,58 +6,64 @@ use std::ops::Range;
 use wide::u8x16;
 
 use super::dialect::{self, Dialect, Field, Layout};
-use super::lines::{Chunks, Text};
-use super::{Blocks, Opened, Rows, Source, Span, Wanted};
+use super::lines::{Split, Text};
+use super::{Opened, Rows, Selection, Source, Span, Wanted};
 use crate::Result;
 
+pub(super) const OPEN_QUOTE: &str = "a quote is not closed at the end of its field";
+
 pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opened> {
-    let Some(Layout { dialect, selection, names, first_line }) =
-        dialect::layout(text.sample(), text.newline, source, wanted)?
+    let Some((format, selection, start)) = plan(text.sample(), text.newline, source, wanted)? else { return Ok(None) };
+    Ok(Some((text.into_blocks(start, format)?, selection)))
+}
+
+/// How to read a text that begins with `sample`, and where in that its records start. Nothing if it is blank.
+pub(super) fn plan(
+    sample: &[u8],
+    newline: u8,
+    source: &Source,
+    wanted: &Wanted,
+) -> Result<Option<(Delimited, Selection, usize)>> {
+    let Some(Layout { dialect, selection, names, first_line }) = dialect::layout(sample, newline, source, wanted)?
     else {
         return Ok(None);
     };
-    let mut line_starts = [0].into_iter().chain(memchr::memchr_iter(text.newline, text.sample()).map(|end| end + 1));
-    let start = line_starts.nth(first_line).unwrap_or(text.sample().len());
+    let mut line_starts = [0].into_iter().chain(memchr::memchr_iter(newline, sample).map(|end| end + 1));
+    let start = line_starts.nth(first_line).unwrap_or(sample.len());
     let named = names.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1);
     let needed = selection.picks.iter().flatten().map(|column| column + 1).fold(named, usize::max);
-    let reader = Delimited {
-        chunks: text.into_chunks(start)?,
-        dialect,
-        picks: selection.picks.clone(),
-        width: names.len(),
-        needed,
-    };
-    Ok(Some((Box::new(reader), selection)))
+    Ok(Some((Delimited { dialect, picks: selection.picks.clone(), width: names.len(), needed }, selection, start)))
 }
 
-struct Delimited {
-    chunks: Chunks,
-    dialect: Dialect,
+pub(super) struct Delimited {
+    pub dialect: Dialect,
     picks: Vec<Option<usize>>,
     width: usize,
     /// Fields that a row must have: a header may end in unnamed ones.
     needed: usize,
 }
 
-impl Blocks for Delimited {
-    fn next(&self) -> Result<Option<Rows>> {
-        let Some(mut rows) = self.chunks.next(&self.picks, |text| self.dialect.whole_records(text))? else {
-            return Ok(None);
-        };
+impl Split for Delimited {
+    fn whole(&self, text: &[u8]) -> usize {
+        self.dialect.whole_records(text)
+    }
+
+    fn split(&self, rows: &mut Rows) -> Result<()> {
+        rows.prepare(&self.picks);
         if let Cow::Owned(narrowed) = self.dialect.narrowed(&rows.text) {
             rows.text = narrowed;
         }
         let mut text = std::mem::take(&mut rows.text);
-        let unescaped = self.split(&text, &mut rows);
+        let unescaped = self.fill(&text, rows);
         text.extend_from_slice(&unescaped);
         rows.text = text;
-        Ok(Some(rows))
+        Ok(())
     }
 }
 
 impl Delimited {
     /// Fills `rows`, and returns the text of the cells that had to be rewritten, which belongs after `text`.
-    fn split(&self, text: &[u8], rows: &mut Rows) -> Vec<u8> {
+    fn fill(&self, text: &[u8], rows: &mut Rows) -> Vec<u8> {
         let (dialect, width) = (&self.dialect, self.width);
         let ends = positions(text, [dialect.delimiter, dialect.newline]);
         let has_quotes = dialect.quotes() && memchr::memchr(b'"', text).is_some();
@@ -74,13 +80,12 @@ impl Delimited {
                 (ends, start, line) = (&ends[width..], next, line + 1);
                 continue;
             }
-            let outcome =
-                dialect.record(text, start, &mut fields).and_then(|next| self.check_quotes(text, start..next));
+            let outcome = self.record_end(text, start, &mut fields);
             match outcome {
                 Ok(_) => self.take(text, &fields, line, rows, &mut unescaped),
-                Err(_) => rows.reject(line, "a quote is not closed at the end of its field".into()),
+                Err(_) => rows.reject(line, OPEN_QUOTE.into()),
             }
-            let next = outcome.unwrap_or_else(|(next, _)| next).min(text.len());
+            let next = outcome.unwrap_or_else(|next| next);
             line += memchr::memchr_iter(dialect.newline, &text[start..next]).count() as u32;
             for list in [&mut ends, &mut quotes] {
                 *list = &list[list.iter().take_while(|&&at| (at as usize) < next).count()..];
@@ -145,6 +150,12 @@ impl Delimited {
             *quotes = rest;
             from as usize
         })
+    }
+
+    /// Where the record after the one at `start` begins. `Err` if a quote in this one is not closed.
+    pub fn record_end(&self, text: &[u8], start: usize, fields: &mut Vec<Field>) -> Result<usize, usize> {
+        let next = self.dialect.record(text, start, fields).and_then(|next| self.check_quotes(text, start..next));
+        next.map(|next| next.min(text.len())).map_err(|(next, _)| next.min(text.len()))
     }
 
     /// Two stray quotes, such as inch marks, make one field of all the rows between them. Those give it away by having

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::lines::{Chunks, Text, filled_lines};
-use super::{Blocks, Cells, Opened, Role, Rows, Span, Wanted};
+use super::lines::{Split, Text, filled_lines};
+use super::{Cells, Opened, Role, Rows, Selection, Span, Wanted};
 use crate::{Error, Result};
 
 /// Fields that are looked at when choosing columns, against records that use their keys as data.
-const MAX_FIELDS: usize = 10_000;
+pub(super) const MAX_FIELDS: usize = 10_000;
 
 pub(super) fn open(mut text: Text, wanted: &Wanted) -> Result<Opened> {
     let (paths, selection) = loop {
@@ -34,13 +34,18 @@ pub(super) fn open(mut text: Text, wanted: &Wanted) -> Result<Opened> {
             Err(error) => return Err(error),
         }
     };
+    let format = plan(&paths, &selection, wanted, text.newline);
+    Ok(Some((text.into_blocks(0, format)?, selection)))
+}
+
+pub(super) fn plan(paths: &[Vec<String>], selection: &Selection, wanted: &Wanted, newline: u8) -> JsonLines {
     let (mut root, mut picks) = (Node::default(), Vec::new());
     for (column, pick) in selection.picks.iter().enumerate() {
         let path = pick.map(|path| paths[path].clone()).or_else(|| Some(vec![wanted.guessed(column)?.name.to_owned()]));
         path.iter().for_each(|path| root.insert(path, column));
         picks.push(path.map(|_| wanted.guessed(column).filter(|_| pick.is_none())));
     }
-    Ok(Some((Box::new(JsonLines { chunks: text.into_chunks(0)?, root, picks }), selection)))
+    JsonLines { newline, root, picks }
 }
 
 fn collect_paths(value: &serde_json::Value, path: &mut Vec<String>, paths: &mut BTreeSet<Vec<String>>) {
@@ -82,20 +87,20 @@ impl Node {
     }
 }
 
-struct JsonLines {
-    chunks: Chunks,
+pub(super) struct JsonLines {
+    newline: u8,
     root: Node,
     /// For each column that is looked for, its role if the start of the file did not have it.
     picks: Vec<Option<Option<Role>>>,
 }
 
-impl Blocks for JsonLines {
-    fn next(&self) -> Result<Option<Rows>> {
-        let Some(mut rows) = self.chunks.next(&self.picks, <[u8]>::len)? else { return Ok(None) };
+impl Split for JsonLines {
+    fn split(&self, rows: &mut Rows) -> Result<()> {
+        rows.prepare(&self.picks);
         let (mut text, mut unescaped) = (std::mem::take(&mut rows.text), Vec::new());
         let valid = simdutf8::basic::from_utf8(&text).ok();
         let (mut found, mut spans) = (vec![None; self.picks.len()], vec![Span::default(); self.picks.len()]);
-        for (line, place) in filled_lines(&text, self.chunks.newline) {
+        for (line, place) in filled_lines(&text, self.newline) {
             found.fill(None);
             let fields = Fields { node: &self.root, found: &mut found, is_record: true };
             let parsed = match valid {
@@ -110,7 +115,7 @@ impl Blocks for JsonLines {
             });
             match parsed {
                 Ok(()) => rows.push(line, |column| spans[column]),
-                Err(e) => rows.reject(line, format!("invalid JSON: {}", e.to_string().replace("line 1 ", ""))),
+                Err(e) => rows.reject(line, invalid(&e)),
             }
         }
         text.extend_from_slice(&unescaped);
@@ -127,8 +132,12 @@ impl Blocks for JsonLines {
                 }
             }
         }
-        Ok(Some(rows))
+        Ok(())
     }
+}
+
+pub(super) fn invalid(error: &serde_json::Error) -> String {
+    format!("invalid JSON: {}", error.to_string().replace("line 1 ", ""))
 }
 
 /// The cell of a value that lies in `text`. A number keeps its digits, whatever their count.
@@ -171,7 +180,7 @@ impl<'de> DeserializeSeed<'de> for Fields<'_, 'de> {
 }
 
 #[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 macro_rules! has_no_fields {
     ($($method:ident($($value:ty)?)),*) => {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::{Rows, Share, Source};
+use super::{Blocks, Rows, Share, Source};
 use crate::spelling::quoted;
 use crate::storage::Input;
 use crate::{Error, Result, lock};
@@ -15,6 +15,47 @@ const CHUNK: usize = 192 << 10;
 pub(super) const MAX_RECORD: usize = 16 << 20;
 
 type Stream = Box<dyn Read + Send>;
+
+/// How one format turns whole lines into rows, whether they come from a file or from messages.
+pub(super) trait Split: Send + Sync {
+    /// How much of some whole lines is whole records.
+    fn whole(&self, text: &[u8]) -> usize {
+        text.len()
+    }
+
+    /// Fills a block from its own text.
+    fn split(&self, rows: &mut Rows) -> Result<()>;
+}
+
+/// The source's encoding, unless that is UTF-8.
+pub(super) fn encoding(source: &Source) -> Result<Option<&'static encoding_rs::Encoding>> {
+    let label = |name: &String| {
+        let known = encoding_rs::Encoding::for_label(name.replace("latin-", "latin").as_bytes());
+        known.ok_or_else(|| Error::Settings(format!("unknown `encoding` {}", quoted(name))))
+    };
+    Ok(source.encoding.as_ref().map(label).transpose()?.filter(|&known| known != encoding_rs::UTF_8))
+}
+
+/// The contents of a file that starts with `magic`, and whether they had to be unpacked.
+fn unpack(file: Stream, magic: &[u8]) -> io::Result<(Stream, bool)> {
+    Ok(match magic {
+        [0x1F, 0x8B, ..] => (Box::new(flate2::read::MultiGzDecoder::new(file)), true),
+        [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => {
+            let mut decoder = zstd::Decoder::new(file)?;
+            decoder.window_log_max(31)?;
+            (Box::new(decoder), true)
+        }
+        _ => (file, false),
+    })
+}
+
+/// Up to `length` of the first bytes of a file's contents, and whether the file is packed.
+pub fn head(input: &Input, length: usize) -> Result<(Vec<u8>, bool)> {
+    let (file, magic, mut head) = (input.reader(0..input.size)?, input.read(0..4)?, Vec::new());
+    let (contents, is_packed) = unpack(file, &magic).map_err(Error::reading(&input.location))?;
+    contents.take(length as u64).read_to_end(&mut head).map_err(Error::reading(&input.location))?;
+    Ok((head, is_packed))
+}
 
 /// Text whose start has been read, so that its layout can be told.
 pub(super) struct Text {
@@ -32,24 +73,13 @@ pub(super) struct Text {
 
 impl Text {
     pub fn from_file(input: &Input, source: &Source, share: Share) -> Result<Text> {
-        let label = |name: &String| {
-            let known = encoding_rs::Encoding::for_label(name.replace("latin-", "latin").as_bytes());
-            known.ok_or_else(|| Error::Settings(format!("unknown `encoding` {}", quoted(name))))
-        };
-        let encoding = source.encoding.as_ref().map(label).transpose()?.filter(|&known| known != encoding_rs::UTF_8);
-        let (magic, taken) = (input.read(0..4)?, Arc::default());
-        let file = Counted(input.reader(0..input.size)?, Arc::clone(&taken));
-        let (unpacked, skipped): (Stream, _) = match magic[..] {
-            [0x1F, 0x8B, ..] => (Box::new(flate2::read::MultiGzDecoder::new(file)), None),
-            [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => {
-                let mut decoder = zstd::Decoder::new(file).map_err(Error::reading(&input.location))?;
-                decoder.window_log_max(31).map_err(Error::reading(&input.location))?;
-                (Box::new(decoder), None)
-            }
-            _ => match encoding_rs::Encoding::for_bom(&magic) {
-                Some((marked, length)) => (Box::new(file), (marked == encoding_rs::UTF_8).then_some(length as u64)),
-                None => (Box::new(file), encoding.is_none().then_some(0)),
-            },
+        let (encoding, magic, taken) = (encoding(source)?, input.read(0..4)?, Arc::default());
+        let file = Box::new(Counted(input.reader(0..input.size)?, Arc::clone(&taken)));
+        let (unpacked, is_packed) = unpack(file, &magic).map_err(Error::reading(&input.location))?;
+        let skipped = match encoding_rs::Encoding::for_bom(&magic) {
+            _ if is_packed => None,
+            Some((marked, length)) => (marked == encoding_rs::UTF_8).then_some(length as u64),
+            None => encoding.is_none().then_some(0),
         };
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let decoded = decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(unpacked);
@@ -110,7 +140,7 @@ impl Text {
     }
 
     /// Starts handing out this share's records. Those of the whole text begin `start` bytes into the sample.
-    pub fn into_chunks(mut self, start: usize) -> Result<Chunks> {
+    pub fn into_blocks(mut self, start: usize, format: impl Split + 'static) -> Result<Box<dyn Blocks>> {
         let (Share { index, count }, newline) = (self.share, self.newline);
         let mut line = 1 + memchr::memchr_iter(newline, &self.buffer[..start]).count() as u64;
         self.buffer.drain(..start);
@@ -125,7 +155,7 @@ impl Text {
             None if index > 0 => (self.buffer, self.ended) = (Vec::new(), true),
             None => self.share = Share::WHOLE,
         }
-        Ok(Chunks { newline, state: Mutex::new((self, line)) })
+        Ok(Box::new(Chunks { format: Box::new(format), newline, state: Mutex::new((self, line)) }))
     }
 }
 
@@ -152,16 +182,23 @@ impl Read for Counted {
     }
 }
 
-pub(super) struct Chunks {
-    pub newline: u8,
+struct Chunks {
+    format: Box<dyn Split>,
+    newline: u8,
     /// The text, and the number of its next line.
     state: Mutex<(Text, u64)>,
 }
 
+impl Blocks for Chunks {
+    fn next(&self) -> Result<Option<Rows>> {
+        self.take()?.map(|mut rows| self.format.split(&mut rows).map(|()| rows)).transpose()
+    }
+}
+
 impl Chunks {
     /// A block with the next chunk as its text, ending in a newline, and with no rows yet.
-    /// `whole` says how much of some whole lines is whole records.
-    pub fn next<T>(&self, picks: &[Option<T>], whole: impl Fn(&[u8]) -> usize) -> Result<Option<Rows>> {
+    fn take(&self) -> Result<Option<Rows>> {
+        let whole = |text: &[u8]| self.format.whole(text);
         let (text, line) = &mut *lock(&self.state);
         let length = loop {
             if text.buffer.len() < CHUNK {
@@ -185,9 +222,8 @@ impl Chunks {
             return Ok(None);
         }
         let rest = text.buffer.split_off(length);
-        let mut rows = Rows::over(std::mem::replace(&mut text.buffer, rest), *line, picks);
-        *line += memchr::memchr_iter(self.newline, &rows.text).count() as u64;
-        (rows.end_line, rows.bytes) = (*line, text.taken.swap(0, Relaxed));
+        let mut rows = Rows::over(std::mem::replace(&mut text.buffer, rest), *line, self.newline);
+        (*line, rows.bytes) = (rows.end_line, text.taken.swap(0, Relaxed));
         Ok(Some(rows))
     }
 }

@@ -6,13 +6,16 @@ mod dialect;
 mod frame;
 mod json_lines;
 mod lines;
+mod messages;
 mod number;
 pub(crate) mod parquet_file;
 mod parquet_rows;
 mod pattern;
 mod rows;
+mod shape;
 mod source;
 mod sql;
+mod stream;
 mod vectors;
 mod xlsx;
 
@@ -21,9 +24,13 @@ use std::io::Cursor;
 pub(crate) use columns::compile;
 pub use columns::{Kind, Role, Selection, Wanted};
 pub use frame::Frame;
+pub use lines::head;
+pub(crate) use messages::Decoder;
+pub use messages::Record;
 pub use number::{NoNumber, parse_number};
 pub use rows::{Cells, Reject, Rows, Span};
 pub use source::{ColumnRef, Condition, Format, Header, Scalar, Source};
+pub use stream::{KafkaSource, RedisSource, Sasl, Start, secret};
 pub use vectors::{Vectors, read_vectors};
 
 use crate::storage::{self, Input};
@@ -128,7 +135,7 @@ impl Table {
             _ => None,
         });
         match format {
-            Some(Format::Parquet) => parquet_rows::open(input, wanted, share),
+            Some(Format::Parquet | Format::Archive) => parquet_rows::open(input, wanted, share),
             Some(Format::Xlsx) if share.index > 0 => Ok(None),
             Some(Format::Xlsx) => as_csv(Box::new(Cursor::new(xlsx::as_csv(input, source.sheet.as_deref())?))),
             _ => {

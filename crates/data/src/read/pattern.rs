@@ -2,8 +2,8 @@
 
 use regex::bytes::Regex;
 
-use super::lines::{Chunks, Text, filled_lines};
-use super::{Blocks, Opened, Rows, Source, Span, Wanted, compile};
+use super::lines::{Split, Text, filled_lines};
+use super::{Opened, Rows, Selection, Source, Span, Wanted, compile};
 use crate::{Error, Result};
 
 /// The `combined` format of nginx and Apache. `rest` is whatever a site logs after it.
@@ -14,6 +14,11 @@ const NGINX: &str = concat!(
 );
 
 pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opened> {
+    let (lines, selection) = plan(source, wanted, text.newline)?;
+    Ok(Some((text.into_blocks(0, lines)?, selection)))
+}
+
+pub(super) fn plan(source: &Source, wanted: &Wanted, newline: u8) -> Result<(Lines, Selection)> {
     let pattern =
         source.pattern.as_deref().ok_or_else(|| Error::Settings("the `lines` format needs a `pattern`".into()))?;
     let regex = compile(if pattern == "nginx" { NGINX } else { pattern })?;
@@ -21,20 +26,20 @@ pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opene
     let (groups, names): (Vec<usize>, Vec<String>) = named.unzip();
     let selection = wanted.select(&names)?;
     let picks = selection.picks.iter().map(|pick| pick.map(|column| groups[column])).collect();
-    Ok(Some((Box::new(Lines { chunks: text.into_chunks(0)?, regex, picks }), selection)))
+    Ok((Lines { newline, regex, picks }, selection))
 }
 
-struct Lines {
-    chunks: Chunks,
+pub(super) struct Lines {
+    newline: u8,
     regex: Regex,
     picks: Vec<Option<usize>>,
 }
 
-impl Blocks for Lines {
-    fn next(&self) -> Result<Option<Rows>> {
-        let Some(mut rows) = self.chunks.next(&self.picks, <[u8]>::len)? else { return Ok(None) };
+impl Split for Lines {
+    fn split(&self, rows: &mut Rows) -> Result<()> {
+        rows.prepare(&self.picks);
         let (text, mut groups) = (std::mem::take(&mut rows.text), self.regex.capture_locations());
-        for (line, place) in filled_lines(&text, self.chunks.newline) {
+        for (line, place) in filled_lines(&text, self.newline) {
             if self.regex.captures_read(&mut groups, &text[place.clone()]).is_none() {
                 rows.reject(line, "the line does not match `pattern`".into());
                 continue;
@@ -48,6 +53,6 @@ impl Blocks for Lines {
             });
         }
         rows.text = text;
-        Ok(Some(rows))
+        Ok(())
     }
 }

@@ -86,12 +86,17 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// A block whose cells will be pieces of `text`, in the columns that `picks` has.
-    pub(super) fn over<T>(text: Vec<u8>, first_line: u64, picks: &[Option<T>]) -> Rows {
-        let guess = text.len() / 24;
+    /// A block with no rows yet, whose cells will be pieces of some whole lines.
+    pub(super) fn over(text: Vec<u8>, first_line: u64, newline: u8) -> Rows {
+        let end_line = first_line + memchr::memchr_iter(newline, &text).count() as u64;
+        Rows { text, first_line, end_line, ..Rows::default() }
+    }
+
+    /// Makes room in the columns that `picks` has.
+    pub(super) fn prepare<T>(&mut self, picks: &[Option<T>]) {
+        let guess = self.text.len() / 24;
         let cells = |pick: &Option<T>| pick.as_ref().map_or(Cells::Absent, |_| Cells::Text(Vec::with_capacity(guess)));
-        let (columns, lines) = (picks.iter().map(cells).collect(), Vec::with_capacity(guess));
-        Rows { text, columns, lines, first_line, ..Rows::default() }
+        (self.columns, self.lines) = (picks.iter().map(cells).collect(), Vec::with_capacity(guess));
     }
 
     #[inline]

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::{KafkaSource, RedisSource, Start};
 use crate::Result;
 use crate::time::{Clock, DateOrder, TimeUnit};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
+    /// What the journal and the archive call a source that streams.
+    pub name: Option<String>,
     /// Files, folders and globs, on disk or under `s3://`.
     pub paths: Vec<String>,
     /// A `postgres://` or `mysql://` URL, or `$NAME` for the environment variable that holds one.
@@ -19,6 +22,16 @@ pub struct Source {
     /// A table in memory, which takes the place of a query. It never reaches workers.
     #[serde(skip)]
     pub frame: Option<super::Frame>,
+
+    /// These two may hold passwords, and no worker or report needs them.
+    #[serde(skip_serializing)]
+    pub kafka: Option<KafkaSource>,
+    #[serde(skip_serializing)]
+    pub redis: Option<RedisSource>,
+    /// Also stream the lines that are added to `paths`.
+    pub follow: bool,
+    /// Where a stream is first read from.
+    pub start: Start,
 
     pub format: Option<Format>,
     pub delimiter: Option<String>,
@@ -59,6 +72,17 @@ impl Source {
         Source { paths: paths.into_iter().map(|path| path.to_string()).collect(), ..Source::default() }
     }
 
+    /// The files that the settings name, which are relative to the settings' own.
+    pub fn files_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let keys = self.kafka.iter_mut().flat_map(|kafka| [&mut kafka.ca, &mut kafka.certificate, &mut kafka.key]);
+        self.paths.iter_mut().chain(keys.flatten())
+    }
+
+    /// Whether there are files or a query that a batch job can read.
+    pub fn has_log(&self) -> bool {
+        !self.paths.is_empty() || self.query.is_some()
+    }
+
     pub fn clock(&self) -> Result<Clock> {
         let mut clock = Clock::new(self.time_zone.as_deref())?;
         (clock.order, clock.year, clock.unit) = (self.date_order, self.year, self.time_unit);
@@ -75,6 +99,8 @@ pub enum Format {
     Parquet,
     Xlsx,
     Lines,
+    /// The Parquet files of streamed events, whose event ids are hashes already.
+    Archive,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

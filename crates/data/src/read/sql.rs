@@ -20,12 +20,7 @@ type Block = io::Result<Vec<u8>>;
 
 fn url(source: &Source) -> Result<url::Url> {
     let given = source.database.as_deref().ok_or_else(|| Error::Settings("`query` needs a `database`".into()))?;
-    let text = match given.strip_prefix('$') {
-        Some(name) => {
-            std::env::var(name).map_err(|_| Error::Settings(format!("`database` names ${name}, which is not set")))?
-        }
-        None => given.to_owned(),
-    };
+    let text = super::secret(given, "database")?;
     url::Url::parse(&text).map_err(|e| Error::Settings(format!("`database` is not a URL: {e}")))
 }
 
