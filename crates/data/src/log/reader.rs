@@ -131,6 +131,12 @@ impl LogReader {
         Ok(LogReader { parsers, bytes, queue: Mutex::new((pieces, Vec::new())), ledger: Mutex::default() })
     }
 
+    /// Leaves out the files for which `is_wanted`, given the places of the source and of the file in it, does not hold.
+    pub fn only(self, is_wanted: impl Fn(usize, usize) -> bool) -> LogReader {
+        lock(&self.queue).0.retain(|piece| is_wanted(piece.source, piece.origin));
+        self
+    }
+
     /// The size of this share, in the units in which reading advances the progress.
     pub fn bytes(&self) -> u64 {
         self.bytes
