@@ -41,7 +41,8 @@ export function table(headings, rows, otherwise) {
 // A bar from 0 to the mean, with whiskers for the interval if there is one.
 export function bar({ mean, low, high }, most, tone = "") {
   const share = (value) => `${(100 * Math.max(0, value)) / (most || 1)}%`;
-  const whisker = low != null && el("div", { class: "whisker", style: { left: share(low), width: share(high - low) } });
+  const style = { left: share(low), width: share(Math.min(high, most) - low), ...(high > most && { borderRight: "none" }) };
+  const whisker = low != null && el("div", { class: "whisker", style });
   return el("div", { class: `track ${tone}` }, el("div", { class: "fill", style: { width: share(mean) } }), whisker);
 }
 

@@ -1,7 +1,7 @@
 // One user, with their history beside their recommendations; or one item.
 
 import { call } from "./api.js";
-import { ago, bar, card, el, empty, line, link, moment, named, row, soft, source, table, tag, tile, whole } from "./elements.js";
+import { bar, card, el, empty, line, link, moment, named, row, soft, source, table, tag, tile, whole } from "./elements.js";
 
 const SHOWN_HISTORY = 18;
 
@@ -15,7 +15,7 @@ function search(view, id, examples) {
   return el("form", { class: "line", submit }, input, el("button", { class: "main" }, "Look up"), hints);
 }
 
-const described = (item) => [named(item), item.category && soft(` ${item.category}`)];
+const described = (item) => [named(item), item.category && soft(`\u2002${item.category}`)];
 
 function reasons({ because, features }) {
   const helping = features.filter(([, adds]) => adds > 0).slice(0, 2).map(([name]) => name);
@@ -29,7 +29,7 @@ export async function user(data, id, redraw) {
 
   const most = Math.max(...history.map(({ rating }) => Math.abs(rating)));
   const past = history.slice(0, SHOWN_HISTORY).map(({ item, rating, age }) =>
-    [named(item), bar({ mean: Math.abs(rating) }, most, rating < 0 ? "bad" : "plain"), soft(ago(age))]);
+    [named(item), bar({ mean: Math.abs(rating) }, most, rating < 0 ? "bad" : "plain"), soft(age < 1 ? `${whole(24 * age)} h` : `${whole(age)} d`)]);
   // Only made-up users may be acted for.
   const isDemo = data.demo_users.length > 0;
   const clicker = (item) => el("button", {
@@ -42,10 +42,10 @@ export async function user(data, id, redraw) {
     [soft(i + 1), [described(entry.item), reasons(entry)], source(entry.source), isDemo && clicker(entry.item)]);
   return [
     form,
-    line(el("h1", {}, `User ${id}`), segment && tag(segment), variant && tag(`variant ${variant}`),
+    line(el("h1", {}, `User ${id}`), segment && tag(segment.replaceAll(",", ", ")), variant && tag(`variant ${variant}`),
       is_live ? tag("real-time list", "good") : tag(has_list ? "published list" : "no list of their own", has_list ? "accent" : "second")),
     row("uneven",
-      card("History", `items: ${whole(visited)}`, table(["Item", "Rating", "#Last event"], past, "Nothing is known of them.")),
+      card("History", `${whole(visited)} in all, with ages as of the newest event`, table(["Item", "Rating", "#Age"], past, "Nothing is known of them.")),
       card("Recommended", isDemo ? "click one, and watch the list change" : "and why", table(["", "Item", "Source", "#"], next, "No item is eligible."))),
   ];
 }

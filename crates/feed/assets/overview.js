@@ -69,11 +69,9 @@ export function overview(data) {
 
 function experiment({ name, active, variants, warnings }) {
   const parts = variants.flatMap((variant) => [variant, ...variant.sources]);
-  const most = (rate) => Math.max(...variants.map(({ outcomes }) => outcomes[rate].high), ...parts.map(({ outcomes }) => outcomes[rate].mean));
-  const rate = (outcomes, name, tone) => {
-    const { mean, low, high } = outcomes[name];
-    return [percent(mean), bar({ mean, low, high: Math.min(high, most(name)) }, most(name), tone)];
-  };
+  // The vast interval of a source with a few users runs off the scale, and does not set it.
+  const most = (rate) => Math.max(...parts.map(({ outcomes }) => outcomes[rate][outcomes.users < 30 ? "mean" : "high"]));
+  const rate = (outcomes, name, tone) => [percent(outcomes[name].mean), bar(outcomes[name], most(name), tone)];
   const cells = (label, { outcomes }, tone) =>
     [label, whole(outcomes.users), whole(outcomes.exposures), ...rate(outcomes, "click_rate", tone), ...rate(outcomes, "purchase_rate", tone)];
   const rows = variants.flatMap((variant) => [
@@ -81,7 +79,7 @@ function experiment({ name, active, variants, warnings }) {
     ...variant.sources.map((part) => cells(["\u2003", source(part.source)], part, "plain")),
   ]);
 
-  const points = (share) => `${share > 0 ? "+" : ""}${(100 * share).toFixed(1)}`;
+  const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}`;
   const verdict = (variant, what, { mean, low, high }) => tile(
     `${what}: ${variant.name} against ${variants[0].name}`,
     line(`${points(mean)} points`, low > 0 ? tag("better", "good") : high < 0 ? tag("worse", "bad") : tag("no clear difference")),

@@ -1,6 +1,6 @@
 //! All that is known of one user or one item, for the dashboard. It records nothing.
 
-use recoflow_data::time::{self, DAY};
+use recoflow_data::time;
 use recoflow_ranking::{Person, Reasons, Visit};
 use serde_json::{Value, json};
 
@@ -19,10 +19,7 @@ fn named(snapshot: &Snapshot, id: &str) -> Value {
 fn history(snapshot: &Snapshot, person: &Person) -> Vec<Value> {
     let mut visits = person.visits().to_vec();
     visits.sort_by(|a, b| a.age.total_cmp(&b.age));
-    let entry = |visit: &Visit| {
-        let age = f64::from(visit.age) * DAY as f64;
-        json!({"item": named(snapshot, snapshot.ranker.id(visit.item)), "rating": visit.rating, "age": age})
-    };
+    let entry = |visit: &Visit| json!({"item": named(snapshot, snapshot.ranker.id(visit.item)), "rating": visit.rating, "age": visit.age});
     visits.iter().take(HISTORY).map(entry).collect()
 }
 

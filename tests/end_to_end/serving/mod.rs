@@ -1,1 +1,9 @@
-//! The service, over HTTP and gRPC.
+//! `serve`, `forget` and `demo --serve`.
+
+pub mod client;
+mod clients;
+mod erasure;
+mod experiments;
+mod feed;
+mod items;
+mod safety;

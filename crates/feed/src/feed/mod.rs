@@ -20,6 +20,9 @@ use crate::{Error, Result, Service, Snapshot, limits};
 /// The items that a queue is filled with.
 const REFILL: usize = 100;
 
+/// A timestamp of the last so many milliseconds may well be a caller's way to ask for a new page.
+const ABOUT_NOW: i64 = 10_000;
+
 /// A request that has been checked.
 struct Call<'a> {
     user: &'a str,
@@ -47,8 +50,10 @@ impl Service {
         for _ in 0..MAX_TRIES {
             let (visitor, head) = match Visitor::read(self, call.user, call.kind, Some(&key)).await {
                 Ok(found) => found,
-                // A request with a timestamp may be for history, which the hot list is no stand-in for.
-                Err(error) if request.timestamp.is_some() => return Err(error),
+                // The hot list is no stand-in for history.
+                Err(error) if request.timestamp.is_some_and(|until| until < time::now() - ABOUT_NOW) => {
+                    return Err(error);
+                }
                 Err(error) => return self.degraded_page(&call, error),
             };
             let mut records = Records::new(&self.shelf, call.user, key.clone(), head)?;

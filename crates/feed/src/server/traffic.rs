@@ -86,12 +86,7 @@ impl Traffic {
         registry.register_with_unit("request_duration", "The time to answer", Unit::Seconds, seconds);
         registry.register("requests_in_flight", "Requests in progress", in_flight.clone());
         registry.register("store_up", "Whether the store answers", store_up.clone());
-        registry.register_with_unit(
-            "generation_published",
-            "When the live generation was",
-            Unit::Seconds,
-            published.clone(),
-        );
+        registry.register_with_unit("generation_published", "When it was published", Unit::Seconds, published.clone());
         registry.register("degraded_answers", "Hot lists served while the store was down", service.degraded.clone());
         registry.register("events_stored", "Posted events that were stored", service.stored.clone());
         registry.register("events_dropped", "Posted events that a rule dropped", service.dropped.clone());

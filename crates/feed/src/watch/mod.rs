@@ -19,11 +19,13 @@ use recoflow_ranking::Ranker;
 use serde_json::json;
 use snapshot::Base;
 pub use snapshot::Snapshot;
+use tokio::time::timeout;
 
 use crate::{Error, Log, Result};
 
 const POLL: Duration = Duration::from_millis(100);
 const PULSE_EVERY: Duration = Duration::from_millis(700);
+const NOTICE_LIMIT: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Up to this many hidden or changed items, reading or applying all of them costs next to nothing.
@@ -91,10 +93,10 @@ impl Watcher {
     /// Lets a caller see their own change of an item at once, where that costs little. The loops see to the rest.
     pub(crate) async fn notice_change(&self) {
         if self.snapshot().hidden.len() < FEW {
-            let _ = self.read_hidden().await;
+            let _ = timeout(NOTICE_LIMIT, self.read_hidden()).await;
         }
         if self.has_few_changes.load(Relaxed) {
-            let _ = self.refresh().await;
+            let _ = timeout(NOTICE_LIMIT, self.refresh()).await;
         }
     }
 
@@ -106,11 +108,12 @@ impl Watcher {
 
     async fn read_hidden(&self) -> Result<()> {
         let mut read = self.hidden_read.lock().await;
-        let announced =
-            self.shelf.with_patience(Patience::PROMPT).one(Op::last(changes::stream_key(&self.shelf))).await?.id();
+        let prompt = self.shelf.with_patience(Patience::PROMPT);
+        let announced = prompt.one(Op::last(changes::stream_key(&prompt))).await?.id();
         let known = Arc::clone(&self.snapshot().hidden);
         if known.len() < FEW || announced != read.0 || read.1.elapsed() > HIDDEN_EVERY {
-            let hidden = HashSet::from_iter(self.shelf.one(Op::Members(self.shelf.hidden_key())).await?.members());
+            let shelf = if known.len() < FEW { &prompt } else { &self.shelf };
+            let hidden = HashSet::from_iter(shelf.one(Op::Members(shelf.hidden_key())).await?.members());
             if hidden != *known {
                 self.update(|parts| parts.1 = Arc::new(hidden));
             }
@@ -133,7 +136,10 @@ impl Watcher {
             match published.as_ref().filter(|base| base.generation == generation && base.summary == summary) {
                 Some(base) => break base.clone(),
                 // It is checked once more, since publishes may remove a generation while it is being read.
-                None => (*published, *changed) = (Some(self.load(generation, summary).await?), None),
+                None => {
+                    (*published, *changes, *changed) =
+                        (Some(self.load(generation, summary).await?), Arc::default(), None)
+                }
             }
         };
         if Arc::make_mut(changes).catch_up(shelf).await? {

@@ -1,12 +1,15 @@
 //! `demo`: the whole job on a small generated shop, in a folder and under a prefix of its own.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
+use super::{Log, ServeSettings, Serving};
 use crate::context::load_model;
 use crate::generate::Shop;
 use crate::inspect::Named;
 use crate::report::Report;
-use crate::{Context, Result, Settings};
+use crate::{Context, Error, Result, Settings};
 
 const SETTINGS: &str = r#"dir = "."
 
@@ -23,7 +26,16 @@ paths = ["shop/users.csv"]
 prefix = "recoflow-demo"
 "#;
 
+/// Gives the dashboard something to report. It is not in the file, so that other commands serve the published lists.
+const EXPERIMENT: &str = r#"[[serve.experiments]]
+name = "blend-or-als"
+variants = [{ name = "blend", weight = 4 }, { name = "plain-als", weight = 1, ranking = "als" }]
+"#;
+
 const SHOWN: usize = 6;
+
+/// The users that the dashboard can simulate visits of.
+const VISITORS: usize = 1000;
 
 #[derive(Debug, Serialize)]
 pub struct Demo {
@@ -46,13 +58,11 @@ pub struct Customer {
 impl Context {
     /// Of this context's settings it takes only the folder, the threads and the store's URL.
     pub fn demo(&self) -> Result<Demo> {
-        let (folder, config) = (self.in_dir("demo"), self.settings.dir().join("demo/recoflow.toml"));
+        let folder = self.in_dir("demo");
         let generated = self
             .generate(&Shop { users: 5_000, items: 1_200, events: 300_000, ..Shop::default() }, &folder.join("shop"))?;
         folder.join("recoflow.toml").write(SETTINGS.as_bytes())?;
-        let mut settings = Settings { threads: self.settings.threads, ..Settings::load(Some(&config))? };
-        settings.store.url.clone_from(&self.settings.store.url);
-        let demo = Context::new(settings, self.progress.clone())?;
+        let demo = self.demo_context()?;
         let mut report = demo.run(&[], None)?;
         report.stages.splice(..0, generated.stages);
 
@@ -67,6 +77,27 @@ impl Context {
             shown.items.truncate(SHOWN);
             customers.push(Customer { user: shown.user, profile: shown.profile, history, recommended: shown.items });
         }
-        Ok(Demo { config: config.display().to_string(), customers, report })
+        Ok(Demo { config: self.demo_config().display().to_string(), customers, report })
+    }
+
+    /// Serves what [`Self::demo`] has made, at this context's address.
+    pub fn serve_demo(&self, demo: &Demo, log: Log) -> Result<Serving> {
+        let (mut context, serve) = (self.demo_context()?, Settings::parse(EXPERIMENT).map_err(Error::Failed)?.serve);
+        context.settings.serve = ServeSettings { listen: self.settings.serve.listen.clone(), ..serve };
+        let mut serving = context.serve(log)?;
+        let shown = demo.customers.iter().map(|customer| customer.user.clone());
+        serving.service.demo_users = shown.chain((1..=VISITORS).map(|user| user.to_string())).collect();
+        Ok(serving)
+    }
+
+    fn demo_config(&self) -> PathBuf {
+        self.settings.dir().join("demo/recoflow.toml")
+    }
+
+    fn demo_context(&self) -> Result<Context> {
+        let mut settings = Settings { threads: self.settings.threads, ..Settings::load(Some(&self.demo_config()))? };
+        settings.store.url.clone_from(&self.settings.store.url);
+
+        Context::new(settings, self.progress.clone())
     }
 }

@@ -1,10 +1,19 @@
 //! Serving lists: `serve`, `forget` and `demo`.
 
 mod demo;
+mod forget;
+mod serve;
 
 pub use demo::Demo;
-use serde::Deserialize;
+pub use forget::Forgotten;
+pub use recoflow_feed::{Log, Settings as ServeSettings};
+pub use serve::Serving;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ServeSettings {}
+use crate::Error;
+
+fn feed_error(error: recoflow_feed::Error) -> Error {
+    match error {
+        recoflow_feed::Error::Settings(message) | recoflow_feed::Error::Invalid(message) => Error::Usage(message),
+        other => Error::Failed(other.to_string()),
+    }
+}

@@ -1,0 +1,178 @@
+"""`recoflow serve` beside a bare axum handler that does one Redis GET. It needs wrk and redis-server.
+
+Build first: cargo build --release --workspace --bins --examples
+"""
+
+import argparse
+import json
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import Bench, row, table
+
+# Every request is for a random user. `mixed` also posts a click with every tenth.
+LOAD = """
+local users, call = {}, nil
+function init(args)
+  for user in io.lines(args[1]) do users[#users + 1] = user end
+  call = args[2]
+  math.randomseed(os.time())
+end
+function request()
+  local user, draw = users[math.random(#users)], math.random()
+  if call == "mixed" and draw < 0.1 then
+    local click = '[{"user":"%s","item":"%d","action":"click"}]'
+    return wrk.format("POST", "/v1/events", nil, click:format(users[math.random(1000)], math.random(1000)))
+  elseif call == "feed" or call == "mixed" and draw < 0.4 then
+    return wrk.format("POST", "/v1/users/" .. user .. "/feed", nil, "{}")
+  end
+  return wrk.format("GET", "/v1/users/" .. user .. "/recommendations")
+end
+"""
+
+
+def output(*command: object) -> str:
+    return subprocess.run([str(part) for part in command], capture_output=True, text=True, check=True).stdout
+
+
+@dataclass
+class Listening:
+    pid: int
+    port: int
+
+    def megabytes(self) -> float:
+        """Its own memory, without the embedded store's mapped file."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+
+
+@contextmanager
+def listening(*command: object) -> Iterator[Listening]:
+    """Runs a server, with a free port in place of `PORT`, and waits for its first answer."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    words = [str(part).replace("PORT", str(port)) for part in command]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                try:
+                    with socket.create_connection(("127.0.0.1", port)) as connection:
+                        connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
+                        connection.recv(1)
+                    break
+                except OSError:
+                    time.sleep(0.05)
+            else:
+                sys.exit(f"{' '.join(words)} failed")
+            yield Listening(process.pid, port)
+        finally:
+            process.terminate()
+
+
+@dataclass
+class Load:
+    work: Path
+    examples: Path
+    seconds: int
+
+    def full(self, server: Listening, call: str, seconds: int | None = None) -> float:
+        """Requests a second over HTTP/1.1, on 64 connections."""
+        flags = ["-t1", "-c64", f"-d{seconds or self.seconds}s", "-s", self.work / "load.lua"]
+        report = output("wrk", *flags, f"http://127.0.0.1:{server.port}", "--", self.work / "users.txt", call)
+        if "Non-2xx" in report or "Socket errors" in report:
+            sys.exit(f"requests failed:\n{report}")
+        return float(re.findall(r"Requests/sec: *([\d.]+)", report)[0])
+
+    def paced(self, server: Listening, protocol: str, call: str, rate: float) -> dict[str, Any]:
+        arguments = [f"127.0.0.1:{server.port}", protocol, call, self.work / "users.txt", rate, self.seconds]
+        found: dict[str, Any] = json.loads(output(self.examples / "paced_load", *arguments))
+        return found
+
+
+def compare(load: Load, peer: Listening, server: Listening, store: str, repeats: int) -> None:
+    def report(name: str, target: Listening, protocol: str, call: str, rate: float) -> None:
+        half = load.paced(target, protocol, call, rate / 2)
+        ratio = f"{rate / rates[0]:.2f}×"
+        row(name, protocol, f"{rate:,.0f}", ratio, f"{half['p50']:.2f}", f"{half['p99']:.2f}", half["failed"])
+
+    cases = [("bare handler, redis", peer, "recommend")]
+    cases += [(f"{call}, {store}", server, call) for call in ["recommend", "feed"]]
+    rounds = [[load.full(target, call) for _, target, call in cases] for _ in range(repeats)]
+    rates = [statistics.median(found) for found in zip(*rounds, strict=True)]
+    for (name, target, call), rate in zip(cases, rates, strict=True):
+        report(name, target, "http", call, rate)
+        if target is server:
+            report(name, target, "grpc", call, load.paced(target, "grpc", call, 0)["rate"])
+
+
+def endure(load: Load, server: Listening, seconds: int) -> None:
+    table("Seconds of mixed load", "Requests a second", "Memory of `serve`, MB")
+    step = max(1, seconds // 10)
+    for done in range(step, seconds + 1, step):
+        row(done, f"{load.full(server, 'mixed', step):,.0f}", f"{server.megabytes():,.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", type=Path, default=Path("target/release/recoflow"))
+    parser.add_argument("--work", type=Path, help="a folder that keeps the published stores for the next time")
+    parser.add_argument("--users", type=int, default=1_000_000)
+    parser.add_argument("--seconds", type=int, default=10, help="of each measurement")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--stores", nargs="*", default=["redis", "embedded"], choices=["redis", "embedded"])
+    parser.add_argument("--memory-seconds", type=int, default=600, help="of the memory check; 0 leaves it out")
+    parser.add_argument("--prepare", action="store_true", help="only publish into --work")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        work = (options.work or Path(temporary)).resolve() / f"serving-{options.users}"
+        work.mkdir(parents=True, exist_ok=True)
+        redis = ["redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--save", "", "--dir", work]
+        with listening(*redis) as server:
+            measure(Bench(options.binary.resolve(), work, 1, None), server.port, options)
+
+
+def measure(bench: Bench, port: int, options: argparse.Namespace) -> None:
+    work, urls = bench.work, {"redis": f"redis://127.0.0.1:{port}", "embedded": "embedded"}
+    while output("redis-cli", "-p", port, "PING").strip() != "PONG":
+        time.sleep(0.1)
+    # Some generated users have no event, so a few more are asked for.
+    log = bench.log(options.users * 115 // 100, min(150_000, options.users // 5), options.users * 8)
+    for store in dict.fromkeys(["redis", *options.stores]):
+        if not (work / f"{store}.published").exists():
+            bench.once("run", log, "--store", urls[store])
+            if store == "redis":
+                output("redis-cli", "-p", port, "SAVE")
+            (work / f"{store}.published").touch()
+    scope = f"recoflow:{output('redis-cli', '-p', port, 'GET', 'recoflow:current').strip()}:user:"
+    if not (work / "users.txt").exists():
+        (work / "users.txt").write_text(
+            output("redis-cli", "-p", port, "--scan", "--pattern", f"{scope}*").replace(scope, "")
+        )
+    (work / "load.lua").write_text(LOAD)
+    print(f"{len((work / 'users.txt').read_text().split()):,} users are published; lists and pages have 10 items.")
+    if options.prepare:
+        return
+
+    load = Load(work, bench.binary.parent / "examples", options.seconds)
+    serve = [bench.binary, "serve", "--listen", "127.0.0.1:PORT", "--dir", work / "data", "--store"]
+    table("Call, store", "Protocol", "Requests a second", "Of the bare handler", "p50 at half, ms", "p99", "Failed")
+    with listening(load.examples / "bare_get", "127.0.0.1:PORT", urls["redis"], scope) as peer:
+        for store in options.stores:
+            with listening(*serve, urls[store]) as server:
+                compare(load, peer, server, store, options.repeats)
+    if options.memory_seconds:
+        with listening(*serve, urls["redis"]) as server:
+            endure(load, server, options.memory_seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+//! `serve`: the feed service, with the intake and the real-time layer in the same process.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use recoflow_data::Progress;
+use recoflow_feed::{Keys, Log, Server, Service, Watcher};
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use super::feed_error;
+use super::forget::WithFiles;
+use crate::inflow::Inflow;
+use crate::{Context, Error, Result};
+
+const CHECK_FOR_STOP: Duration = Duration::from_millis(20);
+
+/// A service that has its port and has read the store, and answers once it is run.
+pub struct Serving {
+    server: Server,
+    pub(super) service: Service,
+    inflow: Inflow,
+    /// The caller's, whose cancelling is the signal to stop.
+    outer: Arc<Progress>,
+    /// That of the work in the background, whose notes go to the log.
+    inner: Arc<Progress>,
+    log: Log,
+    runtime: Runtime,
+}
+
+impl Context {
+    pub fn serve(mut self, log: Log) -> Result<Serving> {
+        let outer = std::mem::take(&mut self.progress);
+        outer.idle();
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(self.threads()).enable_all().build();
+        let runtime = runtime.map_err(|e| Error::Failed(format!("cannot start the service's threads: {e}")))?;
+        let (settings, keys) = (self.settings.serve.clone(), Keys::from_env().map_err(feed_error)?);
+        let server = runtime.block_on(async { Server::bind(&settings, keys) }).map_err(feed_error)?;
+        let shelf = self.shelf()?;
+        let watcher = runtime.block_on(Watcher::start(&shelf, log.clone())).map_err(feed_error)?;
+        let intake = Arc::new(WithFiles { intake: self.intake(&shelf)?, dir: self.settings.dir().to_owned() });
+        let inflow = self.start_inflow(&shelf, true)?;
+        let service = Service::new(&shelf, watcher, intake, settings, log.clone());
+        Ok(Serving { server, service, inflow, outer, inner: self.progress, log, runtime })
+    }
+}
+
+impl Serving {
+    pub fn address(&self) -> SocketAddr {
+        self.server.address()
+    }
+
+    /// Serves until the context's progress is cancelled, which is no error.
+    pub fn run(self) -> Result<()> {
+        let Serving { server, service, inflow, outer, inner, log, runtime } = self;
+        let pass_on_notes = || inner.take_notes().into_iter().for_each(|note| log.info("note", json!({"text": note})));
+        let stop = async {
+            while !outer.is_cancelled() {
+                pass_on_notes();
+                tokio::time::sleep(CHECK_FOR_STOP).await;
+            }
+        };
+        let served = runtime.block_on(server.run(service, stop));
+        // Only now, so that the last posted events are archived too.
+        drop(inflow);
+        pass_on_notes();
+        served.map_err(feed_error)
+    }
+}

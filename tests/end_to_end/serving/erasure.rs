@@ -1,0 +1,87 @@
+//! `forget`, and the route that does the same.
+
+use serde_json::{Value, json};
+
+use super::client::{Serving, customers, ids, shop_on, train};
+use super::experiments::SPLIT;
+use crate::servers::Server;
+use crate::shop::{Shop, wait_until};
+
+const USER: &str = "ada.lovelace";
+
+/// Two generations that know [`USER`].
+fn prepare(shop: &Shop) {
+    train(shop, SPLIT);
+    let known = format!("\n{},", customers(shop)[30].0);
+    for table in ["shop/events.csv", "shop/users.csv"] {
+        shop.write(table, shop.read(table).replace(&known, &format!("\n{USER},")));
+    }
+    (0..2).for_each(|_| drop(shop.ok("run")));
+}
+
+fn is_in_model(shop: &Shop) -> bool {
+    let lists = shop.lists("recommend recoflow-data/model --top 1", ["user", "item"]);
+    assert!(lists.len() > 200);
+    lists.contains_key(USER)
+}
+
+/// The keys that have the user in their name or value.
+fn traces(redis: &Server) -> Vec<String> {
+    redis.ask::<()>("CONFIG SET rdbcompression no");
+    let holds = |key: &String| {
+        let value: Option<Vec<u8>> = redis.ask(&format!("DUMP {key}"));
+        key.contains(USER) || String::from_utf8_lossy(&value.unwrap_or_default()).contains(USER)
+    };
+    // A stream keeps a deleted entry's bytes until its block is freed, so its entries are read.
+    let is_trace = |key: &String| match &*redis.ask::<String>(&format!("TYPE {key}")) {
+        "stream" => format!("{:?}", redis.ask::<Vec<(String, Vec<Vec<u8>>)>>(&format!("XRANGE {key} - +")))
+            .contains(format!("{:?}", USER.as_bytes()).trim_matches(['[', ']'])),
+        _ => holds(key),
+    };
+    redis.ask::<Vec<String>>("KEYS *").into_iter().filter(is_trace).collect()
+}
+
+#[test]
+fn the_route_leaves_no_trace_and_retrains_bring_none_back() {
+    let redis = Server::redis();
+    let shop = shop_on(&redis.redis_url());
+    prepare(&shop);
+    let serving = Serving::start(&shop);
+    let page = (0..20).map(|_| serving.page(USER, json!({"count": 2}))).last().unwrap();
+    let bystander = serving.page("bystander", json!({}));
+    serving.send(&format!("PUT /v1/users/{USER}"), json!({"age": 36})).ok();
+    let item = &page["items"][0];
+    serving
+        .send("POST /v1/events", json!([{"user": USER, "item": item["id"], "action": "click", "token": item["token"]}]))
+        .ok();
+    wait_until("the click is applied", || traces(&redis).iter().any(|key| key.contains(":live:")));
+    assert!(is_in_model(&shop));
+
+    serving.send(&format!("DELETE /v1/users/{USER}"), Value::Null).ok();
+    assert_eq!(traces(&redis), [""; 0]);
+    assert!(!is_in_model(&shop));
+    let variants = serving.get("/v1/experiments/split")["variants"].take();
+    let sum = |name: &str| [0, 1].map(|i| variants[i]["outcomes"][name].as_u64().unwrap()).iter().sum::<u64>();
+    assert_eq!([sum("users"), sum("exposures"), sum("clicks")], [1, 10, 0]);
+    assert_eq!(ids(&serving.page("bystander", json!({"timestamp": bystander["timestamp"]}))), ids(&bystander));
+
+    serving.follow(&shop.ok("run"));
+    assert_eq!(traces(&redis), [""; 0]);
+    assert!(!is_in_model(&shop) && serving.log.lock().unwrap().iter().all(|line| !line.contains(USER)));
+}
+
+#[test]
+fn the_command_reaches_the_generation_that_a_rollback_brings_back() {
+    let shop = Shop::new();
+    prepare(&shop);
+    let other = customers(&shop).swap_remove(5).0;
+    let others_list = || shop.lists("recommend recoflow-data/model --top 5", ["user", "item"]).remove(&other).unwrap();
+    let before = others_list();
+    assert_eq!(shop.ok(&format!("show {USER}"))["source"], "user");
+    assert_eq!(shop.ok(&format!("forget {USER}"))["models"], 1);
+    assert_eq!(shop.ok(&format!("show {USER}"))["source"], "hot");
+    shop.ok("rollback");
+    assert_eq!(shop.ok(&format!("show {USER}"))["source"], "hot");
+    assert!(!is_in_model(&shop) && others_list() == before);
+    assert_eq!(shop.ok(&format!("forget {USER}"))["models"], 0);
+}
