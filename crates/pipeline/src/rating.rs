@@ -19,6 +19,9 @@ use crate::{Error, Result, Settings};
 /// Events beyond this many bytes wait in a file. While that fits the page cache, it is as fast as memory.
 const EVENT_MEMORY: usize = 128 << 20;
 
+/// The folder, in the data folder, in which a run keeps the events of a log with several files.
+pub(crate) const KEPT_EVENTS: &str = "events";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RatingStep {
     pub log: Log,
@@ -59,8 +62,30 @@ impl RatingStep {
 
     /// Reads the log, and fails if too much of it is malformed.
     pub fn read(&self, team: &Team, scratch: &Path, emit: Emit<'_>) -> Result<Events> {
-        let mut events =
+        let events =
             Events::read(team, &self.log, &Rule::new(&self.settings)?, scratch, EVENT_MEMORY.min(team.fetch_budget))?;
+        self.judge(team, events, emit)
+    }
+
+    /// The same, but files that an earlier run read are not read again.
+    pub fn read_changes(
+        &self,
+        team: &Team,
+        scratch: &Path,
+        emit: Emit<'_>,
+        erased: &[(u64, i64)],
+        report: &mut Report,
+    ) -> Result<Events> {
+        let (folder, memory) = (scratch.join(KEPT_EVENTS), EVENT_MEMORY.min(team.fetch_budget));
+        let (events, unchanged) =
+            Events::read_changes(team, &self.log, &Rule::new(&self.settings)?, (&folder, memory), erased)?;
+        if unchanged > 0 {
+            report.count("log files unchanged, and not read again", unchanged);
+        }
+        self.judge(team, events, emit)
+    }
+
+    fn judge(&self, team: &Team, mut events: Events, emit: Emit<'_>) -> Result<Events> {
         let (listing, verdict) = self.log.judge(std::mem::take(&mut events.files));
         if team.index() == 0 && (!self.log.is_ratings || !listing.is_empty()) {
             emit(Emitted::Rejects(listing))?;

@@ -9,13 +9,14 @@ use bytemuck::{Pod, Zeroable};
 use recoflow_als::{Peers, Shards};
 use recoflow_data::log::{Account, Action, Event, Events, LogReader, NO_TIME};
 use recoflow_data::time::DAY;
-use recoflow_data::{Ids, Interner, Key, KeyBytes, SHARDS, Spelled};
+use recoflow_data::{Interner, Key, KeyBytes, SHARDS, Spelled};
 use serde::{Deserialize, Serialize};
 
 use super::Timeline;
+use super::held::{Held, Waits};
 use super::spool::{List, Spool};
 use crate::route::{Route, work_while};
-use crate::{Error, Result, Team};
+use crate::{Result, Team};
 
 /// Users fall into this many partitions, within their shards. One partition's events sort in a core's own cache.
 pub(super) const PARTITIONS: usize = 1024;
@@ -94,26 +95,9 @@ pub(super) struct Partition {
 
 /// What one thread owns when the dataflow has ended.
 pub(super) struct Collected {
-    /// By number.
-    pub users: Ids,
-    pub items: Ids,
-    pub partitions: Vec<Partition>,
-    pub spool: Spool,
+    pub held: Held,
     pub timeline: Timeline,
     pub account: Account,
-}
-
-impl Collected {
-    pub fn for_each_time(&self, mut visit: impl FnMut(i64)) -> Result<()> {
-        let mut read = |partition: &Partition| {
-            partition.records.read(&self.spool, |records| records.iter().for_each(|record| visit(record.stamp >> 8)))
-        };
-        self.partitions.iter().try_for_each(&mut read).map_err(|e| spool_error(&self.spool, e))
-    }
-}
-
-pub(super) fn spool_error(spool: &Spool, cause: io::Error) -> Error {
-    Error::Failed(format!("cannot keep the log's events in a temporary file under {}: {cause}", spool.folder.display()))
 }
 
 pub(super) fn run(team: &Team, reader: &LogReader, scratch: &Path, memory: usize) -> Result<Vec<Collected>> {
@@ -234,7 +218,7 @@ impl Collector {
     }
 
     fn check(&mut self) -> Result<()> {
-        self.failure.take().map_or(Ok(()), |cause| Err(spool_error(&self.spool, cause)))
+        self.failure.take().map_or(Ok(()), |cause| Err(self.spool.error(cause)))
     }
 
     fn finish(mut self, account: Account) -> Result<Collected> {
@@ -242,10 +226,11 @@ impl Collector {
         self.check()?;
         let days = (0..).zip(self.days).filter(|(_, [count, _])| *count > 0);
         Ok(Collected {
-            users: self.users.into_ids(),
-            items: self.items.into_ids(),
-            partitions: self.partitions,
-            spool: self.spool,
+            held: Held {
+                users: self.users.into_ids(),
+                items: self.items.into_ids(),
+                events: Waits::Spooled(self.partitions, self.spool),
+            },
             timeline: Timeline(days.map(|(day, [count, last])| (day, (count, last as i64 + NO_TIME))).collect()),
             account,
         })

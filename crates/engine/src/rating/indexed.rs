@@ -8,8 +8,9 @@ use recoflow_als::{Peers, Shards};
 use recoflow_data::Ids;
 use recoflow_data::log::{Account, Deed, RatingSettings, Rule};
 
-use super::collect::{Collected, Record, partition_of, spool_error};
+use super::collect::{Record, partition_of};
 use super::fold::Part;
+use super::held::{Held, Waits};
 use super::source::Source;
 use super::{Cut, Events, Rated, prune};
 use crate::{Result, Team};
@@ -29,7 +30,7 @@ pub struct Indexed {
 }
 
 struct Thread {
-    collected: Collected,
+    waits: Waits,
     rows: Vec<u32>,
     columns: Vec<u32>,
 }
@@ -45,11 +46,11 @@ struct Place {
 impl Events {
     /// `erased` has the hash of each user who was erased, and the time up to which their events do not count.
     pub fn index(self, team: &Team, erased: &[(u64, i64)]) -> Result<Indexed> {
-        let (items, columns) = all_items(team, &self.threads)?;
+        let (items, columns) = all_items(team, &self.held)?;
         let erased: HashMap<u64, i64> = erased.iter().copied().collect();
-        let number = |(thread, (mut collected, columns)): (usize, (Collected, Vec<u32>))| {
-            let order = collected.users.hash_order();
-            let users = std::mem::take(&mut collected.users).select(&order);
+        let number = |(thread, (held, columns)): (usize, (Held, Vec<u32>))| {
+            let order = held.users.hash_order();
+            let users = held.users.select(&order);
             let (mut rows, mut places) = (vec![0; order.len()], Vec::<Place>::new());
             for (i, &user) in order.iter().enumerate() {
                 let (hash, number) = (users.hash(i), partition_of(users.hash(i)));
@@ -61,9 +62,9 @@ impl Events {
                 place.erased.extend(erased.get(&hash).map(|&at| (row, at)));
                 (rows[user as usize], place.users.end) = (row, i + 1);
             }
-            (Thread { collected, rows, columns }, users, places)
+            (Thread { waits: held.events, rows, columns }, users, places)
         };
-        let numbered: Vec<_> = self.threads.into_par_iter().zip(columns).enumerate().map(number).collect();
+        let numbered: Vec<_> = self.held.into_par_iter().zip(columns).enumerate().map(number).collect();
         let (users, threads, places, blocks) = Default::default();
         let mut all = Indexed { users, items, threads, places, blocks, account: self.account };
         for (thread, users, places) in numbered {
@@ -85,17 +86,9 @@ impl Events {
 
 impl Indexed {
     fn source<'a>(&'a self, place: &'a Place) -> Source<'a> {
-        let Thread { collected, rows, columns } = &self.threads[place.thread];
+        let Thread { waits, rows, columns } = &self.threads[place.thread];
         let (number, users, erased) = (place.number, place.users.clone(), &place.erased[..]);
-        Source {
-            number,
-            partition: &collected.partitions[number],
-            spool: &collected.spool,
-            rows,
-            columns,
-            users,
-            erased,
-        }
+        Source { number, waits, rows, columns, users, erased }
     }
 
     fn fold(&self, team: &Team, rule: &Rule, cut: &Cut) -> Result<Vec<Part>> {
@@ -103,7 +96,7 @@ impl Indexed {
         let fold = |buffers: &mut [Vec<Record>; 2], place: &Place| {
             let source = self.source(place);
             progress.advance(0)?;
-            source.fold(rule, cut, buffers).map_err(|e| spool_error(source.spool, e))
+            source.fold(rule, cut, buffers).map_err(|e| source.waits.error(e))
         };
         self.places.par_iter().map_init(Default::default, fold).collect()
     }
@@ -162,17 +155,15 @@ impl Indexed {
                     visit(source.users.start + records[0].user as usize, &deeds);
                 }
             };
-            source
-                .read(settings, cut, &mut buffers, usize::MAX, each_user)
-                .map_err(|e| spool_error(source.spool, e))?;
+            source.read(settings, cut, &mut buffers, usize::MAX, each_user).map_err(|e| source.waits.error(e))?;
         }
         Ok(())
     }
 }
 
 /// The items that any thread of any worker has met, in hash order, and the place of each thread's among them.
-fn all_items(team: &Team, threads: &[Collected]) -> Result<(Ids, Vec<Vec<u32>>)> {
-    let sorted = |thread: &Collected| {
+fn all_items(team: &Team, threads: &[Held]) -> Result<(Ids, Vec<Vec<u32>>)> {
+    let sorted = |thread: &Held| {
         let order = thread.items.hash_order();
         (thread.items.select(&order), order)
     };

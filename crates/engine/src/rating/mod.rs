@@ -5,8 +5,11 @@
 
 mod collect;
 mod fold;
+mod held;
 mod indexed;
+mod pack;
 mod prune;
+mod reuse;
 mod screen;
 mod source;
 mod spool;
@@ -20,13 +23,16 @@ use recoflow_data::read::Share;
 
 use self::collect::Collected;
 pub use self::fold::{Cut, Pairs};
+use self::held::Held;
 pub use self::indexed::Indexed;
+pub use self::pack::discard_kept;
 pub use self::timeline::{AsOf, Timeline};
 use crate::{Ratings, Result, Team};
 
 /// This worker's users' events.
+#[derive(Default)]
 pub struct Events {
-    threads: Vec<Collected>,
+    held: Vec<Held>,
     /// Of all workers, as is the account.
     pub timeline: Timeline,
     pub account: Account,
@@ -42,29 +48,42 @@ pub struct Rated {
 impl Events {
     /// Reads this worker's share of the log. Events beyond `memory` bytes go to a temporary file in `scratch`.
     pub fn read(team: &Team, log: &Log, rule: &Rule, scratch: &Path, memory: usize) -> Result<Events> {
+        Events::read_some(team, log, rule, (scratch, memory), |_| true)
+    }
+
+    fn read_some(
+        team: &Team,
+        log: &Log,
+        rule: &Rule,
+        (scratch, memory): (&Path, usize),
+        is_wanted: impl Fn((usize, usize)) -> bool,
+    ) -> Result<Events> {
         let reader = LogReader::new(log, &rule.actions, Share { index: team.index(), count: team.count() })?;
         team.progress.begin("read", reader.bytes());
-        let mut threads = collect::run(team, &reader, scratch, memory)?;
-        let (mut account, mut timeline) = (Account::default(), Timeline::default());
-        for thread in &mut threads {
-            account.merge(std::mem::take(&mut thread.account));
-            timeline.merge(std::mem::take(&mut thread.timeline));
+        let (reader, mut own, mut all) =
+            (reader.only(|source, file| is_wanted((source, file))), Events::default(), Events::default());
+        for Collected { held, account, timeline } in collect::run(team, &reader, scratch, memory)? {
+            own.merge(account, timeline, Vec::new());
+            all.held.push(held);
         }
-        let mut all = Events { threads, timeline: Timeline::default(), account: Account::default(), files: Vec::new() };
-        for (account, timeline, files) in team.share(&(account, timeline, reader.into_files()))? {
-            all.account.merge(account);
-            all.timeline.merge(timeline);
-            all.files.extend(files);
+        for (account, timeline, files) in team.share(&(own.account, own.timeline, reader.into_files()))? {
+            all.merge(account, timeline, files);
         }
         Ok(all)
+    }
+
+    fn merge(&mut self, account: Account, timeline: Timeline, files: Vec<FileAccount>) {
+        self.account.merge(account);
+        self.timeline.merge(timeline);
+        self.files.extend(files);
     }
 
     /// The last second before which at most `share` of the events up to `until` lie. Nothing if the log has no times.
     pub fn quantile(&self, team: &Team, share: f64, until: i64) -> Result<Option<i64>> {
         let Some((day_start, mut wanted)) = self.timeline.day_of_quantile(share, until) else { return Ok(None) };
         let mut seconds = vec![0u64; 86_400];
-        for thread in &self.threads {
-            thread.for_each_time(|time| {
+        for held in &self.held {
+            held.events.for_each_time(|time| {
                 usize::try_from((time - day_start).div_euclid(1000))
                     .ok()
                     .and_then(|at| seconds.get_mut(at))

@@ -5,15 +5,14 @@ use std::ops::Range;
 
 use recoflow_data::log::{Account, NO_TIME, RatingSettings};
 
-use super::collect::{Partition, Record, Waiting};
-use super::spool::Spool;
+use super::collect::{Record, Waiting};
+use super::held::Waits;
 use super::{Cut, screen};
 
 pub(super) struct Source<'a> {
     /// Its place among all partitions.
     pub number: usize,
-    pub partition: &'a Partition,
-    pub spool: &'a Spool,
+    pub waits: &'a Waits,
     /// For each user's number, their row in their partition.
     pub rows: &'a [u32],
     /// For each item's number, its column.
@@ -26,7 +25,7 @@ pub(super) struct Source<'a> {
 
 impl Source<'_> {
     pub fn events(&self) -> usize {
-        self.partition.records.len()
+        self.waits.len(self.number)
     }
 
     pub fn is_in(&self, cut: &Cut) -> bool {
@@ -35,7 +34,7 @@ impl Source<'_> {
 
     /// Repeats and robots show only when all of a user's events are side by side.
     pub fn may_be_sliced(&self, settings: &RatingSettings) -> bool {
-        self.partition.event_ids.len() == 0 && settings.robot_events.is_none()
+        !self.waits.has_event_ids(self.number) && settings.robot_events.is_none()
     }
 
     /// Calls `visit` with the events that count, about `most` at a time, and accounts for them all.
@@ -51,7 +50,7 @@ impl Source<'_> {
         if !self.is_in(cut) {
             return Ok(account);
         }
-        let (ids, amounts) = (self.partition.event_ids.to_vec(self.spool)?, self.partition.amounts.to_vec(self.spool)?);
+        let (amounts, ids) = self.waits.extras(self.number)?;
         let mut pass = |records: &mut Vec<Record>| {
             if !ids.is_empty() {
                 account.drop_rows("repeated event id", screen::drop_repeats(records, &ids));
@@ -68,7 +67,7 @@ impl Source<'_> {
         };
         let mut amounts = amounts.iter().copied();
         records.clear();
-        self.partition.records.read(self.spool, |block| {
+        self.waits.read(self.number, |block| {
             records.extend(block.iter().map(|&Waiting { user, item, stamp }| {
                 let (user, item) = (self.rows[user as usize], self.columns[item as usize]);
                 Record { user, item, stamp, amount: amounts.next().unwrap_or(1.0) }

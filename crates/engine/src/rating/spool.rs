@@ -20,7 +20,7 @@ enum Block {
 
 /// The memory and the file that the lists of one thread share.
 pub(super) struct Spool {
-    pub folder: PathBuf,
+    folder: PathBuf,
     budget: usize,
     slabs: Vec<Vec<u64>>,
     file: Option<BufWriter<File>>,
@@ -30,6 +30,13 @@ pub(super) struct Spool {
 impl Spool {
     pub fn new(folder: &Path, budget: usize) -> Spool {
         Spool { folder: folder.to_owned(), budget, slabs: Vec::new(), file: None, written: 0 }
+    }
+
+    pub fn error(&self, cause: io::Error) -> crate::Error {
+        crate::Error::Failed(format!(
+            "cannot keep the log's events in a temporary file under {}: {cause}",
+            self.folder.display()
+        ))
     }
 
     /// Must come between the last push and the first read.

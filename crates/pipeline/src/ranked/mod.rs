@@ -47,7 +47,8 @@ impl RankedStep {
             return Err(Error::Failed("the job is garbled: a run lacks a step".into()));
         };
         let mut report = Report::default();
-        let events = report.timed("read", |_| rating.read(team, scratch, emit))?;
+        let events =
+            report.timed("read", |report| rating.read_changes(team, scratch, emit, &self.method.erased, report))?;
         let as_of = rating.as_of(&events, &mut report);
         let mut study = Study::new(team, events, rating, as_of, &self.method, self.lists.similar)?;
         let fitted = study.fit(team, training, scratch, &mut report)?;
