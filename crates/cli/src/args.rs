@@ -163,6 +163,12 @@ pub enum Command {
         #[arg(long, value_name = "SPARK_MODEL")]
         out: Location,
     },
+    /// The real-time layer by itself: take in the sources that stream, and keep active users' lists current
+    Stream {
+        /// Only pass this host's sources on to the store, and leave lists and the archive to other copies
+        #[arg(long)]
+        ship: bool,
+    },
     /// Run the jobs that are sent with --workers
     Worker {
         #[arg(long, default_value = "127.0.0.1:7070", value_name = "ADDR")]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use recoflow_data::Progress;
 use recoflow_pipeline::generate::Shop;
+use recoflow_pipeline::realtime::Log;
 use recoflow_pipeline::settings::DEFAULT_FILE;
 use recoflow_pipeline::{
     Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Settings, Split, TrainOptions,
@@ -61,6 +62,7 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
             context.import(&spark_model, ratings.as_deref(), &out)?.output(json)
         }
         Command::Export { model, out } => context.export(&model, &out)?.output(json),
+        Command::Stream { ship } => context.stream(ship, Log::new(say)).map(|()| String::new()),
         Command::Worker { listen, root } => {
             // A job's end is logged once it has freed its memory, which an idle allocator would otherwise keep.
             let log = |line: &str| {

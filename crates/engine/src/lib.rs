@@ -1,4 +1,4 @@
-//! Everything that workers do together: the rating dataflow, training, listing, and the cluster under them.
+//! Everything that workers do together: the rating dataflow, training, listing, the stream's window, and the cluster under them.
 //!
 //! Every worker of a job runs the same code on its own shards, through a [`Team`]. One machine is a team of one.
 
@@ -11,6 +11,7 @@ pub mod rating;
 mod ratings;
 mod route;
 mod team;
+pub mod window;
 
 pub use error::{Error, Result};
 pub use model::{MODEL_MANIFEST, Model, ModelDetails, ModelParts};

@@ -57,7 +57,7 @@ pub(crate) fn finish_model(output: Output, outcome: &mut Outcome, checkpoints: &
 
 impl Context {
     pub fn rate(&self, paths: &[String], out: &Location) -> Result<Report> {
-        let step = RatingStep::for_log(&self.settings, paths)?;
+        let step = self.log_step(paths, None)?.0;
         protect_inputs(&step.log, out)?;
         self.write_table(out, |draft| Job { rating: Some(step.clone()), ratings_out: Some(draft), ..Job::default() })
     }

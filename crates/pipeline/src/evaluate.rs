@@ -1,7 +1,7 @@
 //! `evaluate`: events are cut before anything is rated, and the lists that are scored are those that would be served.
 
 use recoflow_als::{Objective, dot};
-use recoflow_data::log::Rule;
+use recoflow_data::log::{Log, Rule};
 use recoflow_data::storage::Location;
 use recoflow_data::time;
 use recoflow_engine::rating::{AsOf, Cut, Pairs};
@@ -89,15 +89,14 @@ impl Context {
     }
 
     fn test_file(&self, team: &Team, path: &String) -> Result<Ratings> {
-        let (settings, step) =
-            (self.settings.rating.undiminished(), RatingStep::for_log(&self.settings, std::slice::from_ref(path))?);
-        RatingStep { settings, as_of: None, ..step }.quietly(team, self.settings.dir())
+        let log = Log::pin(&self.settings.sources(std::slice::from_ref(path))?, false)?;
+        RatingStep::new(log, self.settings.rating.undiminished()).quietly(team, self.settings.dir())
     }
 
     fn evaluate_log(&self, team: &Team, paths: &[String], options: &EvaluateOptions) -> Result<Evaluation> {
         let (settings, scratch, split, mut report) =
             (&self.settings, self.settings.dir(), &options.split, Report::default());
-        let (training, step) = (TrainingStep::plain(settings.model.params()?), RatingStep::for_log(settings, paths)?);
+        let (training, step) = (TrainingStep::plain(settings.model.params()?), self.log_step(paths, None)?.0);
         let events = report.timed("read", |_| step.read(team, scratch, &|emitted| self.receive(emitted, None)))?;
         let (end, has_times) = (step.as_of(&events, &mut report), !events.timeline.is_empty());
         let boundary = match split {

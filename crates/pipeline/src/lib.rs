@@ -14,6 +14,7 @@ mod job;
 pub mod library;
 mod ranked;
 mod rating;
+pub mod realtime;
 pub mod report;
 pub mod service;
 pub mod settings;

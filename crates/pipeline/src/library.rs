@@ -91,7 +91,7 @@ impl Context {
 
     /// As `rate`, but nothing is written.
     pub fn ratings(&self, paths: &[String]) -> Result<(Ratings, Report)> {
-        let (step, mut report) = (RatingStep::for_log(&self.settings, paths)?, Report::default());
+        let (step, mut report) = (self.log_step(paths, None)?.0, Report::default());
         let ratings = self
             .alone(|team| step.run(team, self.settings.dir(), &|emitted| self.receive(emitted, None), &mut report))?;
         Ok((ratings, report))

@@ -5,16 +5,17 @@ use std::path::Path;
 
 use recoflow_als::{Objective, Params, Peers};
 use recoflow_data::log::{Account, Log, NO_TIME, RatingSettings, Rule};
-use recoflow_data::read::Source;
 use recoflow_data::spelling::{grouped, quoted};
 use recoflow_data::time::{self, Clock};
 use recoflow_engine::rating::{AsOf, Cut, Events, Pairs, Rated};
 use recoflow_engine::{Ratings, Team};
+use recoflow_intake::{History, Offsets};
+use recoflow_publisher::Shelf;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Emit, Emitted};
 use crate::report::{RatingReport, Report};
-use crate::{Error, Result, Settings};
+use crate::{Context, Error, Result, Settings};
 
 /// Events beyond this many bytes wait in a file. While that fits the page cache, it is as fast as memory.
 const EVENT_MEMORY: usize = 128 << 20;
@@ -31,21 +32,25 @@ pub(crate) struct RatingStep {
     pub now: i64,
 }
 
-impl RatingStep {
-    pub fn for_log(settings: &Settings, paths: &[String]) -> Result<RatingStep> {
-        RatingStep::new(&settings.sources(paths)?, false, settings.rating.clone(), settings.as_of.as_deref())
+impl Context {
+    /// The step for the logs and the archive, and the streamed events that those have. See [`Context::history`].
+    pub(crate) fn log_step(&self, paths: &[String], shelf: Option<&Shelf>) -> Result<(RatingStep, Offsets)> {
+        Rule::new(&self.settings.rating)?;
+        let History { log, offsets } = self.history(paths, shelf)?;
+        let mut step = RatingStep::new(log, self.settings.rating.clone());
+        step.as_of = self.settings.as_of.as_ref().map(|text| step.parse_time(text, "--as-of")).transpose()?;
+        Ok((step, offsets))
     }
+}
 
+impl RatingStep {
     /// Reads a table of finished ratings.
     pub fn for_ratings(settings: &Settings, path: &str) -> Result<RatingStep> {
-        RatingStep::new(&[settings.table_at(path)], true, RatingSettings::as_given(), None)
+        Ok(RatingStep::new(Log::pin(&[settings.table_at(path)], true)?, RatingSettings::as_given()))
     }
 
-    fn new(sources: &[Source], is_ratings: bool, settings: RatingSettings, as_of: Option<&str>) -> Result<RatingStep> {
-        Rule::new(&settings)?;
-        let mut step = RatingStep { log: Log::pin(sources, is_ratings)?, settings, as_of: None, now: time::now() };
-        step.as_of = as_of.map(|text| step.parse_time(text, "--as-of")).transpose()?;
-        Ok(step)
+    pub fn new(log: Log, settings: RatingSettings) -> RatingStep {
+        RatingStep { log, settings, as_of: None, now: time::now() }
     }
 
     /// Calendar days, and times on the command line, are in the first source's zone.

@@ -13,6 +13,7 @@ use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::inflow::IntakeSettings;
+use crate::realtime::RealtimeSettings;
 use crate::service::ServeSettings;
 use crate::upkeep::{GateSettings, ScheduleSettings, StoreSettings};
 use crate::{Error, Result};
@@ -40,6 +41,7 @@ pub struct Settings {
     pub schedule: ScheduleSettings,
     pub serve: ServeSettings,
     pub stream: IntakeSettings,
+    pub realtime: RealtimeSettings,
     pub cluster: ClusterSettings,
     /// From the command line only.
     #[serde(skip)]
@@ -178,7 +180,8 @@ impl Settings {
         self.dir = self.dir.map(|dir| folder.join(dir).components().collect());
         let sources = self.log.iter_mut().chain(&mut self.items).chain(&mut self.users);
         for path in sources
-            .flat_map(|source| &mut source.paths)
+            .flat_map(Source::files_mut)
+            .chain(&mut self.stream.archive)
             .filter(|path| matches!(path.as_str().into(), Location::Disk(_)))
         {
             *path = folder.join(&*path).display().to_string();

@@ -14,6 +14,9 @@ pub const BUCKET: i64 = 3_600_000;
 /// A silence longer than this between a generation's last event and the stream's decays nothing further.
 pub(crate) const LONGEST_GAP: i64 = 3 * DAY;
 
+/// A pulse has the hottest items, up to this many.
+const MOST_ITEMS: usize = 50_000;
+
 /// What is counted for an item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Tick {
@@ -27,6 +30,7 @@ pub enum Tick {
 /// One process's counts, for the shards of users that it follows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pulse {
+    /// First, so that it can be read by itself.
     stamp: i64,
     /// One bit for each shard.
     shards: u64,
@@ -65,7 +69,18 @@ impl Pulse {
             }
             stats
         };
-        Pulse { stamp, shards, items: items.map(|(id, ticks)| (id.to_owned(), stats(ticks))).collect() }
+        let mut items: Vec<(String, Stats)> = items.map(|(id, ticks)| (id.to_owned(), stats(ticks))).collect();
+        if items.len() > MOST_ITEMS {
+            items.select_nth_unstable_by(MOST_ITEMS, |a, b| b.1.heat[0].total_cmp(&a.1.heat[0]));
+            items.truncate(MOST_ITEMS);
+        }
+        items.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Pulse { stamp, shards, items }
+    }
+
+    /// When a stored pulse was taken.
+    pub fn stamp_of(bytes: &[u8]) -> Option<i64> {
+        decode(bytes, "pulse").ok()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -15,6 +15,7 @@ use recoflow_als::Peers;
 use recoflow_data::log::Log;
 use recoflow_data::write::TableDraft;
 use recoflow_engine::Team;
+use recoflow_intake::Offsets;
 use recoflow_publisher::Batch;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +63,7 @@ impl RankedStep {
         report.timed("recommend", |report| listing.for_users(team, self.lists_out.as_ref(), report))?;
         let hot = report.timed("list", |report| listing.for_all(team, report))?;
         if team.index() == 0 {
-            Batch::blob("offsets", &self.offsets).try_for_each(|batch| emit(Emitted::Lists(batch)))?;
+            Batch::blob(Offsets::BLOB, &self.offsets).try_for_each(|batch| emit(Emitted::Lists(batch)))?;
         }
         Ok(Outcome { report, model, hot })
     }

@@ -63,7 +63,7 @@ impl Context {
     pub(crate) fn plan(&self, shelf: &Shelf, paths: &[String], out: Option<&Location>, warm: bool) -> Result<Plan> {
         let (settings, model) = (&self.settings, self.in_dir("model"));
         check_top(settings.lists.top)?;
-        let (params, rating) = (settings.model.params()?, RatingStep::for_log(settings, paths)?);
+        let (params, (rating, offsets)) = (settings.model.params()?, self.log_step(paths, Some(shelf))?);
         let catalogs = Log::pin(&Vec::from_iter(settings.items.iter().chain(&settings.users).cloned()), true)?;
         out.into_iter()
             .try_for_each(|out| protect_inputs(&rating.log, out).and_then(|()| protect_inputs(&catalogs, out)))?;
@@ -84,7 +84,7 @@ impl Context {
             erased: erased(shelf)?,
             ..self.method(&rating)?
         };
-        let step = RankedStep { lists_out: None, method, lists: settings.lists, offsets: Vec::new() };
+        let step = RankedStep { lists_out: None, method, lists: settings.lists, offsets: offsets.to_bytes() };
         Ok(Plan {
             job: Job { rating: Some(rating), training: Some(training), ..Job::default() },
             checkpoints,

@@ -8,7 +8,6 @@ use toml_edit::{DocumentMut, Item, Table, Value};
 
 use super::tuning::{Effort, Knob, Open};
 use super::{Method, Study};
-use crate::rating::RatingStep;
 use crate::report::{Report, Tuning};
 use crate::{Context, Error, Result};
 
@@ -24,7 +23,7 @@ impl Context {
         crate::Settings::parse(&text).map_err(unusable)?;
         let mut document: DocumentMut = text.parse().map_err(|_| unusable("it is not TOML".into()))?;
 
-        let (params, step) = (self.settings.model.params()?, RatingStep::for_log(&self.settings, paths)?);
+        let (params, step) = (self.settings.model.params()?, self.log_step(paths, None)?.0);
         let ranking = RankingSettings { method: Ranking::Learned, ..self.settings.ranking.clone() };
         let (method, mut report) =
             (Method { ranking, roster: Default::default(), ..self.method(&step)? }, Report::default());
