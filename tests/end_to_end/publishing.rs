@@ -15,7 +15,8 @@ fn list(redis: &Server, key: &str) -> Vec<String> {
 #[test]
 fn run_publishes_what_the_stages_make_one_by_one() {
     let (shop, redis) = (Shop::generated(30_000), Server::redis());
-    let published = shop.lists(&format!("run shop/events.csv --top 7 --store {}", redis.redis_url()), ["user", "item"]);
+    let published = shop
+        .lists(&format!("run shop/events.csv --ranking als --top 7 --store {}", redis.redis_url()), ["user", "item"]);
     shop.ok("train ratings.parquet --out model");
     assert_eq!(shop.lists("recommend model --top 7", ["user", "item"]), published);
     published.iter().take(50).for_each(|(user, items)| assert_eq!(&list(&redis, &format!("user:{user}")), items));
@@ -60,7 +61,8 @@ fn ids_come_back_exactly() {
     shop.ok(&format!("publish lists.csv --store {}", redis.redis_url()));
     for id in ids {
         assert_eq!(list(&redis, &format!("user:{id}")), [id]);
-        assert_eq!(report(shop.command("show").arg(id).output().unwrap())["items"], json!([{ "id": id }]));
+        let items = &report(shop.command("show").arg(id).output().unwrap())["items"];
+        assert_eq!((&items[0]["id"], &items[1]), (&json!(id), &json!(null)));
     }
 }
 

@@ -12,6 +12,7 @@ use tokio::runtime::Runtime;
 use super::feed_error;
 use super::forget::WithFiles;
 use crate::inflow::Inflow;
+use crate::realtime::Following;
 use crate::{Context, Error, Result};
 
 const CHECK_FOR_STOP: Duration = Duration::from_millis(20);
@@ -21,6 +22,7 @@ pub struct Serving {
     server: Server,
     pub(super) service: Service,
     inflow: Inflow,
+    following: Option<Following>,
     /// The caller's, whose cancelling is the signal to stop.
     outer: Arc<Progress>,
     /// That of the work in the background, whose notes go to the log.
@@ -41,8 +43,14 @@ impl Context {
         let watcher = runtime.block_on(Watcher::start(&shelf, log.clone())).map_err(feed_error)?;
         let intake = Arc::new(WithFiles { intake: self.intake(&shelf)?, dir: self.settings.dir().to_owned() });
         let inflow = self.start_inflow(&shelf, true)?;
+        let following = self
+            .settings
+            .realtime
+            .in_serve
+            .then(|| self.follow(&shelf, Arc::clone(&watcher), log.clone()))
+            .transpose()?;
         let service = Service::new(&shelf, watcher, intake, settings, log.clone());
-        Ok(Serving { server, service, inflow, outer, inner: self.progress, log, runtime })
+        Ok(Serving { server, service, inflow, following, outer, inner: self.progress, log, runtime })
     }
 }
 
@@ -53,7 +61,7 @@ impl Serving {
 
     /// Serves until the context's progress is cancelled, which is no error.
     pub fn run(self) -> Result<()> {
-        let Serving { server, service, inflow, outer, inner, log, runtime } = self;
+        let Serving { server, service, inflow, following, outer, inner, log, runtime } = self;
         let pass_on_notes = || inner.take_notes().into_iter().for_each(|note| log.info("note", json!({"text": note})));
         let stop = async {
             while !outer.is_cancelled() {
@@ -63,7 +71,7 @@ impl Serving {
         };
         let served = runtime.block_on(server.run(service, stop));
         // Only now, so that the last posted events are archived too.
-        drop(inflow);
+        drop((inflow, following));
         pass_on_notes();
         served.map_err(feed_error)
     }
