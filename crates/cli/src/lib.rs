@@ -58,6 +58,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
             _ => return 0,
         },
         Err(error @ Error::Usage(_)) => (2, error.to_string()),
+        Err(error @ Error::Refused(_)) => (3, error.to_string()),
         Err(error @ Error::Interrupted) => (INTERRUPTED, error.to_string()),
         Err(error) => (1, error.to_string()),
     };

@@ -10,6 +10,12 @@ pub enum Error {
     Usage(String),
     #[error("{0}")]
     Failed(String),
+    /// The quality gate, or a pause, keeps the result from being published.
+    #[error("{0}")]
+    Refused(String),
+    /// The factors have overflowed.
+    #[error("{0}")]
+    NotFinite(String),
     /// The job can be run again with this file read whole.
     #[error("{0} cannot be split between workers")]
     Unsplittable(String),
@@ -35,6 +41,7 @@ impl From<recoflow_als::Error> for Error {
     fn from(error: recoflow_als::Error) -> Self {
         match error {
             recoflow_als::Error::Setting { .. } => Error::Usage(error.to_string()),
+            recoflow_als::Error::Overflow => Error::NotFinite(error.to_string()),
             recoflow_als::Error::Interrupted => Error::Interrupted,
             other => Error::Failed(other.to_string()),
         }

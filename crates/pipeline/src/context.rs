@@ -93,6 +93,9 @@ impl Context {
             Emitted::Lists(batch) => {
                 generation.map_or(Ok(()), |generation| generation.add(&batch).map_err(store_error))
             }
+            Emitted::Stored(receipt) => {
+                generation.map_or(Ok(()), |generation| generation.note(&receipt).map_err(store_error))
+            }
             Emitted::Rejects(listing) if listing.is_empty() => {
                 Ok(rejects.file()?.map_or(Ok(()), |_| rejects.delete())?)
             }
@@ -126,6 +129,7 @@ impl Attempt<'_> {
             return self.context.alone(|team| job.work(team, settings.dir(), &receive));
         }
         job.for_workers(&self.whole);
+        job.ticket = generation.and_then(Generation::ticket);
         let garbled = |e| Error::Failed(format!("a worker's message is garbled: {e}"));
         let (secret, memory) = (&Secret::from_env(), settings.cluster.memory.map(|size| size.0));
         let output = |bytes: Vec<u8>| {

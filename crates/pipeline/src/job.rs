@@ -10,7 +10,7 @@ use recoflow_data::storage::{Draft, Location};
 use recoflow_data::write::TableDraft;
 use recoflow_engine::lists::{Kind, Lister, Lists, Request, eligible};
 use recoflow_engine::{Model, ModelDetails, Team};
-use recoflow_publisher::{Batch, ListEncoder, Subject};
+use recoflow_publisher::{Batch, ListEncoder, Receipt, Subject, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::context::load_model;
@@ -31,6 +31,8 @@ pub(crate) struct Job {
     pub lists: Vec<ListStep>,
     /// The whole of `run`, which uses the steps above in its own way.
     pub ranked: Option<RankedStep>,
+    /// The generation that a worker writes its lists to, if it can reach the store.
+    pub ticket: Option<Ticket>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,6 +54,8 @@ pub(crate) struct Outcome {
 /// What a job passes to its driver while it runs.
 pub(crate) enum Emitted {
     Lists(Batch),
+    /// Lists that a worker has put in the store itself.
+    Stored(Receipt),
     /// The malformed rows, as JSON Lines.
     Rejects(String),
 }
@@ -62,6 +66,7 @@ impl Emitted {
     pub fn into_bytes(self) -> Vec<u8> {
         let (mut bytes, kind) = match self {
             Emitted::Lists(batch) => (batch.to_bytes(), b'L'),
+            Emitted::Stored(receipt) => (receipt.to_bytes(), b'S'),
             Emitted::Rejects(listing) => (listing.into_bytes(), b'R'),
         };
         bytes.push(kind);
@@ -71,6 +76,7 @@ impl Emitted {
     pub fn from_bytes(bytes: &[u8]) -> Option<Emitted> {
         match bytes.split_last()? {
             (b'L', batch) => Batch::from_bytes(batch).map(Emitted::Lists),
+            (b'S', receipt) => Receipt::from_bytes(receipt).map(Emitted::Stored),
             (b'R', listing) => String::from_utf8(listing.to_vec()).ok().map(Emitted::Rejects),
             _ => None,
         }

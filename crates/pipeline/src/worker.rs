@@ -2,24 +2,34 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use recoflow_als::Peers;
 use recoflow_data::read::Origin;
 use recoflow_data::storage::Location;
 use recoflow_engine::Team;
 use recoflow_engine::cluster::{Emit, Handler, Secret, WorkerServer};
+use recoflow_publisher::{Shelf, Ticket, Writer};
 use serde_json::Value;
 
-use crate::job::Job;
+use crate::job::{Emitted, Job};
+use crate::upkeep::publish::store_error;
 use crate::{Context, Error, Result};
 
 pub struct Worker {
     server: WorkerServer,
     roots: Vec<String>,
+    /// The URLs of the Redis servers that it may publish to. They may hold passwords.
+    stores: Vec<String>,
     scratch: PathBuf,
 }
 
 impl Context {
-    /// Listens on `address`. `roots` are folders, S3 prefixes and databases; by default, the working folder.
+    /// Listens on `address`. `roots` are folders, S3 prefixes, databases and stores; by default, the working folder.
     pub fn worker(&self, address: &str, roots: &[String]) -> Result<Worker> {
+        let is_store = |root: &String| {
+            root.contains("://") && ["redis", "valkey", "unix:"].iter().any(|scheme| root.starts_with(scheme))
+        };
+        let (mut stores, roots): (Vec<String>, Vec<String>) = roots.iter().cloned().partition(is_store);
+        stores.extend(Some(self.settings.store.url.clone()).filter(is_store));
         let resolve = |root: &String| match root.contains("://") {
             true => Ok(root.trim_end_matches('/').to_owned()),
             false => Path::new(root)
@@ -34,7 +44,7 @@ impl Context {
         };
         let memory = self.settings.cluster.memory.map_or_else(|| host_memory() / 4, |size| size.0);
         let server = WorkerServer::bind(address, Secret::from_env(), self.threads(), memory)?;
-        Ok(Worker { server, roots, scratch: self.settings.dir().to_owned() })
+        Ok(Worker { server, roots, stores, scratch: self.settings.dir().to_owned() })
     }
 }
 
@@ -53,6 +63,12 @@ impl Worker {
         log(&format!("listening on {address}, for jobs under {}", self.roots.join(", ")));
         self.server.serve(&Service { worker: self, log });
         Ok(())
+    }
+
+    /// A job names no address: it is for whichever of this worker's own stores issued its ticket.
+    fn writer(&self, ticket: &Ticket, log: &dyn Fn(&str)) -> Option<Writer> {
+        let join = |url: &String| Writer::join(&Shelf::open(url, Path::new(""), &ticket.prefix)?, ticket);
+        self.stores.iter().find_map(|url| join(url).inspect_err(|error| log(&error.to_string())).ok()?)
     }
 
     fn allow(&self, place: &str) -> Result<()> {
@@ -116,8 +132,19 @@ impl<L: Fn(&str) + Sync> Handler for Service<'_, L> {
         let garbled = |e| Error::Failed(format!("the job is garbled: {e}"));
         let mut job: Job = serde_json::from_value(job).map_err(garbled)?;
         self.worker.check(&mut job)?;
-        serde_json::to_value(job.work(team, &self.worker.scratch, &|emitted| emit(emitted.into_bytes()))?)
-            .map_err(garbled)
+        let writer = job.ticket.as_ref().and_then(|ticket| self.worker.writer(ticket, &self.log));
+        if job.ticket.is_some() && writer.is_none() {
+            let advice = "start it with the same --store, and it writes them itself";
+            team.progress.note(format!("worker {} passes its lists through the driver; {advice}", team.index() + 1));
+        }
+        let pass_on = |emitted| match (emitted, &writer) {
+            (Emitted::Lists(batch), Some(writer)) => {
+                writer.write(&batch).map_err(store_error)?;
+                emit(Emitted::Stored(writer.receipt(&batch)).into_bytes())
+            }
+            (other, _) => emit(other.into_bytes()),
+        };
+        serde_json::to_value(job.work(team, &self.worker.scratch, &pass_on)?).map_err(garbled)
     }
 
     fn log(&self, line: &str) {

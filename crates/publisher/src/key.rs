@@ -29,10 +29,14 @@ impl Key {
         self.text.split_at(self.name_at)
     }
 
-    /// What stands in the first pair of braces decides the slot, unless that is nothing.
     pub(crate) fn slot(&self) -> u16 {
-        let tag = self.text.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
-        let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(&self.text);
-        crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
+        slot_of(&self.text)
     }
+}
+
+/// What stands in a key's first pair of braces decides its slot, unless that is nothing.
+pub(crate) fn slot_of(key: &str) -> u16 {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
+    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
 }

@@ -7,6 +7,7 @@
 
 mod blocking;
 mod embedded;
+mod erased;
 mod error;
 mod generation;
 mod key;
@@ -19,10 +20,14 @@ mod runs;
 mod server;
 mod shelf;
 mod store;
+mod template;
+mod writer;
+mod written;
 
 pub use blocking::wait;
+pub use erased::Erasures;
 pub use error::{Error, Result};
-pub use generation::Generation;
+pub use generation::{Generation, Terms};
 pub use key::{Key, MAX_KEY_BYTES};
 pub use lease::Lease;
 pub use lists::{Batch, ListEncoder, Subject};
@@ -31,3 +36,6 @@ pub use op::{Entry, EntryId, Op, Reply};
 pub use runs::{Run, RunOutcome, Score};
 pub use shelf::{DEFAULT_PREFIX, Shelf};
 pub use store::Patience;
+pub use template::{Template, TemplateKind};
+pub use writer::{Ticket, Writer};
+pub use written::Receipt;

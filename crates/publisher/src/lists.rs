@@ -49,17 +49,24 @@ impl Subject {
 pub struct Batch {
     pub subject: Subject,
     pub(crate) ids: Ids,
-    pub(crate) values: Vec<Vec<u8>>,
+    pub(crate) values: Vec<u8>,
+    ends: Vec<usize>,
 }
 
 impl Batch {
     pub fn new(subject: Subject) -> Batch {
-        Batch { subject, ids: Ids::default(), values: Vec::new() }
+        Batch { subject, ids: Ids::default(), values: Vec::new(), ends: Vec::new() }
     }
 
     pub fn push(&mut self, id: &str, value: &[u8]) {
         self.ids.push(id);
-        self.values.push(value.to_vec());
+        self.values.extend_from_slice(value);
+        self.ends.push(self.values.len());
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let starts = [0].iter().chain(&self.ends);
+        self.ids.iter().zip(starts.zip(&self.ends).map(|(&start, &end)| &self.values[start..end]))
     }
 
     pub fn len(&self) -> usize {
@@ -72,10 +79,10 @@ impl Batch {
 
     /// The batches that store bytes of any size under a name without a `:`, for [`crate::Shelf::blob`] to read.
     pub fn blob<'a>(name: &'a str, bytes: &'a [u8]) -> impl Iterator<Item = Batch> + 'a {
-        let one = |id: &str, value: &[u8]| Batch {
-            subject: Subject::Blob,
-            ids: Ids::from_iter([id]),
-            values: vec![value.into()],
+        let one = |id: &str, value: &[u8]| {
+            let mut batch = Batch::new(Subject::Blob);
+            batch.push(id, value);
+            batch
         };
         let pieces = bytes.chunks(BLOB_PIECE);
         let count = one(name, pieces.len().to_string().as_bytes());
@@ -85,7 +92,7 @@ impl Batch {
     /// For a worker to send.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = vec![self.subject as u8];
-        for part in self.ids.iter().zip(&self.values).flat_map(|(id, value)| [id.as_bytes(), value]) {
+        for part in self.iter().flat_map(|(id, value)| [id.as_bytes(), value]) {
             bytes.extend((part.len() as u64).to_le_bytes());
             bytes.extend(part);
         }

@@ -39,6 +39,8 @@ pub struct Measures {
     pub users: u64,
     /// Distinct items that are in some user's list.
     pub coverage: Option<u64>,
+    /// The length of the longest list, on which coverage depends.
+    pub top: usize,
     pub quality: Option<Score>,
 }
 
@@ -63,6 +65,11 @@ impl Shelf {
 
     pub async fn summary(&self, generation: &str) -> Result<Option<Summary>> {
         let key = self.summary_key(generation);
+        self.get(key.clone()).await?.map(|json| parse(&key, &json)).transpose()
+    }
+
+    pub async fn hot(&self, generation: &str) -> Result<Option<Vec<String>>> {
+        let key = self.hot_key(generation);
         self.get(key.clone()).await?.map(|json| parse(&key, &json)).transpose()
     }
 

@@ -1,10 +1,12 @@
 //! The pointer to the live generation, and the ledger that changes with it in one atomic step.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::live::parse;
 use crate::shelf::number_in;
-use crate::{Error, Key, Op, Result, Shelf, wait};
+use crate::{Error, Key, Op, Result, Shelf, Template, wait};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -12,6 +14,8 @@ pub(crate) struct Ledger {
     /// The pointer itself, which has a key of its own for plain clients to read.
     #[serde(skip)]
     pub live: Option<String>,
+    /// Drawn at random when the ledger is first written, which tells a store from any other, and from itself emptied.
+    pub identity: u64,
     /// Counts the changes, so a store that has gone back in time shows it.
     pub changes: u64,
     /// The last number that a publish took.
@@ -22,6 +26,10 @@ pub(crate) struct Ledger {
     pub spare: Option<String>,
     /// Since when scheduled publishing is paused.
     pub paused: Option<i64>,
+    /// That of the last publish, so that a rollback follows it too.
+    pub template: Option<Template>,
+    /// Those of all templates so far, for erasure.
+    pub patterns: BTreeSet<String>,
 }
 
 impl Ledger {
@@ -53,6 +61,9 @@ impl Shelf {
         loop {
             let (mut ledger, expected) = wait(self.read_ledger())?;
             change(&mut ledger)?;
+            if ledger.changes == 0 {
+                ledger.identity = fastrand::u64(1..1 << 53);
+            }
             ledger.changes += 1;
             let mut then = vec![Op::set(self.ledger_key(), serde_json::json!(ledger).to_string())];
             then.extend(ledger.live.clone().map(|live| Op::set(self.current_key(), live)));
@@ -73,6 +84,7 @@ impl Shelf {
     }
 
     /// Makes the previous generation live again, and pauses scheduled publishing. Returns its name. Blocks.
+    /// [`Self::follow_pointer`] should come next.
     pub fn roll_back(&self) -> Result<String> {
         let ledger = self.amend(|ledger| {
             let number = |name: &Option<String>| name.as_deref().and_then(number_in);
@@ -98,12 +110,25 @@ impl Shelf {
         Ok(was_paused)
     }
 
-    /// Deletes what the kept generations hold about a user. Call it after noting the user under [`Self::erased_key`]:
-    /// a publish that is under way looks there once its pointer has moved.
-    pub async fn remove_user(&self, user: &str) -> Result<()> {
-        let kept = self.kept().await?;
-        let keys = kept.iter().flat_map(|generation| self.user_keys(generation, user));
-        self.run(Vec::from_iter(keys.map(Op::Delete))).await.map(drop)
+    /// Brings the key template's keys, if there are any, in line with the live generation. Blocks.
+    pub fn follow_pointer(&self) -> Result<()> {
+        wait(self.copy_to_template())
+    }
+
+    /// What is left to do once the pointer has moved: the key template, and removing older generations. Blocks.
+    pub fn tidy(&self) -> Result<()> {
+        // In this order, since older generations show whose keys must go.
+        self.follow_pointer().and_then(|()| self.remove_old())
+    }
+
+    /// Removes every generation that is not kept and can no longer go live. Blocks.
+    pub fn remove_old(&self) -> Result<()> {
+        let ledger = wait(self.ledger())?;
+        // A store's first publishes are spared the scan.
+        if (1..ledger.floor).take(3).all(|number| ledger.keeps(number)) {
+            return Ok(());
+        }
+        wait(self.remove(|number| number < ledger.floor && !ledger.keeps(number)))
     }
 
     /// Removes the generations whose numbers are `doomed`, a few keys at a time.

@@ -106,15 +106,6 @@ impl Shelf {
         self.key("hidden")
     }
 
-    /// A hash from [`Self::erased_field`] to the time of the erasure, in decimal milliseconds.
-    pub fn erased_key(&self) -> Key {
-        self.key("erased")
-    }
-
-    pub fn erased_field(user: &str) -> String {
-        format!("{:016x}", hash_id(user))
-    }
-
     /// `prefix:G:SUBJECT:ID`.
     pub fn list_key(&self, generation: &str, subject: Subject, id: &str) -> Key {
         Key::new(&[&self.scope, generation, ":", subject.word(), ":"], id)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::embedded::Embedded;
-use crate::server::Server;
+use crate::server::{Memory, Server};
 use crate::{Key, Op, Reply, Result};
 
 /// How long a call keeps trying.
@@ -67,6 +67,21 @@ impl Store {
         match self {
             Store::Embedded(store) => store.count(keys),
             Store::Server(store) => store.count(keys, patience).await,
+        }
+    }
+
+    /// Nothing if the server will not say.
+    pub async fn memory(&self, patience: Patience) -> Result<Option<Memory>> {
+        match self {
+            Store::Embedded(_) => Ok(Some(Memory { free: None, evicting: None })),
+            Store::Server(store) => store.memory(patience).await,
+        }
+    }
+
+    pub async fn await_replicas(&self, patience: Patience) -> Result<()> {
+        match self {
+            Store::Embedded(_) => Ok(()),
+            Store::Server(store) => store.await_replicas(patience).await,
         }
     }
 

@@ -1,17 +1,18 @@
-//! `publish`: tables of lists become the live generation.
+//! `publish`: tables of lists become the live generation. And the last steps, which `run` shares.
 
-use rayon::prelude::*;
-use recoflow_als::Csr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use recoflow_data::log::roles::{ITEM, USER};
-use recoflow_data::read::{Kind, Role, Source, Wanted, for_each_block};
-use recoflow_data::{Ids, Interner, MAX_ID_BYTES, Spelled};
-use recoflow_publisher::{Generation, ListEncoder, Shelf, Subject};
+use recoflow_data::read::{Kind, Role};
+use recoflow_data::time;
+use recoflow_publisher::{Batch, Erasures, Generation, ListEncoder, Measures, RunOutcome, Shelf, Subject, wait};
 
-use crate::report::{Published, Report};
+use super::gate::Candidate;
+use super::record::{Record, SEEN_RUNS};
+use super::table::{Lists, Settler};
+use crate::report::Published;
 use crate::{Context, Error, Result};
 
-const RANK: Role = Role::new("rank", Kind::Number, &["rank position"]);
-const SCORE: Role = Role::new("score", Kind::Number, &["score prediction rating"]);
 const SIMILAR: Role = Role::new("similar", Kind::Text, &["similar"]);
 
 pub(crate) fn store_error(error: recoflow_publisher::Error) -> Error {
@@ -21,118 +22,121 @@ pub(crate) fn store_error(error: recoflow_publisher::Error) -> Error {
     }
 }
 
-pub(crate) fn go_live(
-    context: &Context,
-    shelf: &Shelf,
-    generation: Generation<'_>,
-    hot: &[String],
-    report: &mut Report,
-) -> Result<()> {
-    context.progress.begin("publish", 0);
-    context.progress.advance(0)?;
-    let (summary, cleaned) =
-        report.timed("publish", |_| generation.publish(hot, Default::default())).map_err(store_error)?;
-    report
-        .warnings
-        .extend(cleaned.err().map(|error| format!("the lists are live, but older ones are not yet removed: {error}")));
-    report.published = Some(Published { store: shelf.describe(), summary });
-    Ok(())
-}
-
-/// The lists of a table whose rows may come in any order.
-struct Table {
-    subjects: Ids,
-    items: Ids,
-    lists: Csr,
-}
-
 impl Context {
     /// Publishes users' lists, and lists of similar items if there are any. The hot list is the most recommended items.
-    pub fn publish(&self, lists: &str, similar: Option<&str>) -> Result<Report> {
-        crate::batch::check_top(self.settings.lists.top)?;
-        let (shelf, mut report) = (self.shelf()?, Report::default());
-        let generation = Generation::begin(&shelf).map_err(store_error)?;
-        let hot = self.alone(|_| {
-            let mut add = |path: &str, roles: [Role; 2], subject| {
-                let table = report.timed("read", |_| self.read_lists(path, roles))?;
-                report.timed("write lists", |_| self.add_lists(&table, subject, &generation)).map(|()| table)
-            };
-            let hot = add(lists, [USER, ITEM], Subject::User)?.most_listed(self.settings.lists.top);
-            similar.map(|path| add(path, [ITEM, SIMILAR.required()], Subject::Similar)).transpose()?;
-            Ok(hot)
-        })?;
-        go_live(self, &shelf, generation, &hot, &mut report)?;
-        Ok(report)
-    }
-
-    fn read_lists(&self, path: &str, [subject, item]: [Role; 2]) -> Result<Table> {
-        let source = Source::at([path]);
-        let (mut subjects, mut items, mut entries) = (Interner::default(), Interner::default(), Vec::new());
-        self.progress.begin("read", recoflow_data::storage::find(path)?.iter().map(|file| file.size).sum());
-        for_each_block(&source, &Wanted::new(&source, &[subject, item, RANK, SCORE])?, |_, rows| {
-            let by_rank = !rows.columns[2].is_absent();
-            let (owners, listed) =
-                (rows.columns[0].spans().unwrap_or_default(), rows.columns[1].spans().unwrap_or_default());
-            for (row, (owner, listed)) in owners.iter().zip(listed).enumerate() {
-                let wrong = |what: &str| recoflow_data::Error::Data(format!("line {}: {what}", rows.line(row)));
-                let order = if by_rank {
-                    rows.number(2, row, None)
-                } else {
-                    rows.number(3, row, None).map(|score| score.map(|x| -x))
-                };
-                let order =
-                    order.ok().flatten().ok_or_else(|| wrong("it has no `rank` or `score` that is a number"))?;
-                if [owner, listed].iter().any(|id| !(1..=MAX_ID_BYTES).contains(&id.range().len())) {
-                    return Err(wrong("an id is empty, or too long"));
-                }
-                let (owner, listed) =
-                    (Spelled::new(&rows.text, owner.range()), Spelled::new(&rows.text, listed.range()));
-                entries.push((subjects.number(owner), order as f32, items.number(listed)));
+    pub fn publish(&self, lists: &str, similar: Option<&str>) -> Record {
+        self.recorded("publish", |shelf, record| {
+            crate::batch::check_top(self.settings.lists.top)?;
+            for path in [lists].into_iter().chain(similar) {
+                recoflow_data::storage::find(path)?.iter().for_each(|file| record.note_input(&file.location, file.size));
             }
-            self.progress.advance(rows.bytes)
-        })?;
-
-        let (subjects, items) = (subjects.into_ids(), items.into_ids());
-        let mut ties = vec![0; items.len()];
-        items.tie_order().into_iter().enumerate().for_each(|(place, item)| ties[item as usize] = place);
-        entries.par_sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then_with(|| ties[a.2 as usize].cmp(&ties[b.2 as usize]))
-        });
-        // An item that a list names twice keeps its better place.
-        let (mut lists, mut last_in) = (Csr::with_capacity(subjects.len(), entries.len()), vec![u32::MAX; items.len()]);
-        for list in entries.chunk_by(|a, b| a.0 == b.0) {
-            let is_new =
-                |(owner, _, item): &&(u32, f32, u32)| std::mem::replace(&mut last_in[*item as usize], *owner) != *owner;
-            list.iter().filter(is_new).for_each(|&(_, order, item)| lists.push(item, order));
-            lists.end_row();
-        }
-        Ok(Table { subjects, items, lists })
+            // Nothing says when the table was made, so all who were ever erased are left out.
+            let terms = self.settings.store.terms(Erasures::default());
+            let mut generation = Generation::begin_on(shelf, terms).map_err(store_error)?;
+            let report = &mut record.report;
+            let (hot, measures) = self.alone(|_| {
+                let read = |path, roles| Lists::read(path, roles, &self.progress);
+                let (users, similar) = report.timed("read", |_| {
+                    let similar = similar.map(|path| read(path, [ITEM, SIMILAR.required()]));
+                    Ok::<_, Error>((read(lists, [USER, ITEM])?, similar.transpose()?))
+                })?;
+                generation.check_room([&users].into_iter().chain(&similar).flat_map(Lists::sizes)).map_err(store_error)?;
+                report.timed("write lists", |_| {
+                    let settled = self.add_lists(&users, Subject::User, &generation)?;
+                    similar.iter().try_for_each(|lists| self.add_lists(lists, Subject::Similar, &generation).map(drop))?;
+                    let coverage = Some(users.items.len() as u64);
+                    let measures = Measures { users: settled.count, coverage, top: settled.top, ..Measures::default() };
+                    Ok((settled.most_listed(self.settings.lists.top), measures))
+                })
+            })?;
+            self.pass_gate(shelf, &hot, measures, record)?;
+            self.go_live(shelf, &mut generation, &hot, record)?;
+            let erased = generation.erased_users().map_or(0, |users| users.len());
+            (erased > 0).then(|| record.report.count("erased users left out", erased));
+            if let Some(since) = generation.paused() {
+                record.report.warnings.push(format!("{}; `recoflow resume` ends the pause", paused_since(since)));
+            }
+            self.tidy(shelf, record)
+        })
     }
 
-    fn add_lists(&self, table: &Table, subject: Subject, generation: &Generation<'_>) -> Result<()> {
-        self.progress.begin("write lists", table.subjects.len() as u64);
-        let encoder = ListEncoder::new(&table.items);
-        table.subjects.hash_order().par_chunks(1024).try_for_each(|rows| {
-            let lists =
-                rows.iter().map(|&row| (table.subjects.get(row as usize), table.lists.row(row as usize).columns));
-            self.progress.advance(rows.len() as u64)?;
-            generation.add(&encoder.batch(subject, lists)).map_err(store_error)
-        })
+    fn add_lists<'a>(&self, lists: &'a Lists, subject: Subject, generation: &Generation<'_>) -> Result<Settler<'a>> {
+        let (groups, next, encoder) = (lists.groups(), AtomicUsize::new(0), ListEncoder::new(&lists.items));
+        self.progress.begin("write lists", groups.len() as u64);
+        let add_some = |_: rayon::BroadcastContext<'_>| {
+            let (mut settler, mut json) = (lists.settler(), Vec::new());
+            while let Some(group) = groups.get(next.fetch_add(1, Relaxed)) {
+                let mut batch = Batch::new(subject);
+                settler.settle(group, |id, items| {
+                    encoder.encode(items.iter().copied(), &mut json);
+                    batch.push(id, &json);
+                });
+                self.progress.advance(1)?;
+                generation.add(&batch).map_err(store_error).inspect_err(|_| next.store(groups.len(), Relaxed))?;
+            }
+            Ok(settler)
+        };
+        rayon::broadcast(add_some).into_iter().try_fold(lists.settler(), |all, own: Result<_>| Ok(all.merge(own?)))
+    }
+
+    /// Enters the measures and the gate's verdict in the record, and fails if the gate refuses.
+    pub(super) fn pass_gate(&self, shelf: &Shelf, hot: &[String], measures: Measures, record: &mut Record) -> Result<()> {
+        let measures = record.run.measures.insert(measures);
+        // A live generation that is damaged must not stand in the way of its replacement.
+        let live = match shelf.status() {
+            Err(recoflow_publisher::Error::Unreadable(_)) => None,
+            other => other.map_err(store_error)?,
+        };
+        let live_hot = live.as_ref().and_then(|live| wait(shelf.hot(&live.generation)).ok()?).unwrap_or_default();
+        let live = live.as_ref().map(|live| Candidate { measures: &live.measures, hot: &live_hot });
+        let runs = wait(shelf.runs(SEEN_RUNS)).map_err(store_error)?;
+        let verdict = record.gate.insert(self.settings.gate.judge(&Candidate { measures, hot }, live.as_ref(), &runs));
+        if verdict.passed || verdict.forced {
+            return Ok(());
+        }
+        let advice = "The live lists stay as they are; --force publishes these all the same";
+        Err(Error::Refused(format!("the quality gate refused the new lists for {}. {advice}", verdict.reasons())))
+    }
+
+    pub(super) fn go_live(
+        &self,
+        shelf: &Shelf,
+        generation: &mut Generation<'_>,
+        hot: &[String],
+        record: &mut Record,
+    ) -> Result<()> {
+        self.progress.begin("publish", 0);
+        self.progress.advance(0)?;
+        let measures = record.run.measures.clone().unwrap_or_default();
+        let summary = record.report.timed("publish", |_| generation.go_live(hot, measures)).map_err(store_error)?;
+        if generation.is_unchecked {
+            let warning = "the store refuses INFO, so its memory, eviction policy and replicas were not checked";
+            record.report.warnings.push(warning.into());
+        }
+        record.run.outcome = if self.settings.gate.force { RunOutcome::Forced } else { RunOutcome::Published };
+        record.run.generation = Some(summary.generation.clone());
+        record.report.published = Some(Published { store: shelf.describe(), summary });
+        Ok(())
+    }
+
+    pub(super) fn tidy(&self, shelf: &Shelf, record: &mut Record) -> Result<()> {
+        if self.settings.store.key_template.is_some() {
+            self.progress.begin("write template keys", 0);
+            record.report.timed("write template keys", |_| follow_pointer(shelf))?;
+        }
+        self.progress.begin("clean up", 0);
+        if let Err(error) = record.report.timed("clean up", |_| shelf.remove_old()) {
+            record.report.warnings.push(format!("the lists are live, but older ones are not yet removed: {error}"));
+        }
+        Ok(())
     }
 }
 
-impl Table {
-    /// The items by the sum of 1 ÷ rank over all lists.
-    fn most_listed(&self, top: usize) -> Vec<String> {
-        let mut merit = vec![0u64; self.items.len()];
-        for list in self.lists.iter() {
-            list.columns
-                .iter()
-                .zip(1u32..)
-                .for_each(|(&item, rank)| merit[item as usize] += u64::from(u32::MAX / rank));
-        }
-        let mut items = self.items.tie_order();
-        items.sort_by_key(|&item| std::cmp::Reverse(merit[item as usize]));
-        items.iter().take(top).map(|&item| self.items.get(item as usize).to_owned()).collect()
-    }
+pub(super) fn follow_pointer(shelf: &Shelf) -> Result<()> {
+    let failed = |e| Error::Failed(format!("the pointer has moved, but some keys of `key_template` are still old: {e}"));
+    shelf.follow_pointer().map_err(failed)
+}
+
+pub(super) fn paused_since(time: i64) -> String {
+    format!("retrains are paused since the rollback at {}", time::show(time / 1000 * 1000))
 }

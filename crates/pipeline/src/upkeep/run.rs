@@ -1,46 +1,108 @@
 //! `run`, as its driver sees it: logs to published lists.
 
+use recoflow_data::read::Origin;
 use recoflow_data::storage::{Location, Output};
-use recoflow_data::time;
+use recoflow_data::time::Clock;
 use recoflow_data::write::TableOutput;
 use recoflow_engine::MODEL_MANIFEST;
-use recoflow_publisher::Generation;
+use recoflow_publisher::{Generation, Measures, Score, Shelf, wait};
 
-use super::publish::{self, store_error};
+use super::publish::{paused_since, store_error};
+use super::{Record, Verdict};
 use crate::batch::finish_model;
 use crate::job::Job;
-use crate::report::Report;
-use crate::{Context, Result};
+use crate::ranked::Plan;
+use crate::report::{Quality, Report};
+use crate::{Context, Error, Result};
 
 impl Context {
     /// The whole job. `out` also gets the users' lists.
     pub fn run(&self, paths: &[String], out: Option<&Location>) -> Result<Report> {
-        let (shelf, model) = (self.shelf()?, self.in_dir("model"));
-        let plan = self.plan(&shelf, paths, out, false)?;
-        let mut report = self.attempts(|attempt| {
+        self.recorded_run(paths, out).into_result()
+    }
+
+    /// The same, with all that is known about the run however it ends.
+    pub fn recorded_run(&self, paths: &[String], out: Option<&Location>) -> Record {
+        self.recorded("run", |shelf, record| self.retrain(shelf, paths, out, false, record))
+    }
+
+    pub(super) fn retrain(
+        &self,
+        shelf: &Shelf,
+        paths: &[String],
+        out: Option<&Location>,
+        is_scheduled: bool,
+        record: &mut Record,
+    ) -> Result<()> {
+        // Before the plan, which leaves out the events of all who are erased by then.
+        let terms = self.settings.store.terms(wait(shelf.erasures()).map_err(store_error)?);
+        let plan = self.plan(shelf, paths, out, is_scheduled)?;
+        for origin in plan.job.clone().logs().flat_map(|log| &log.sources).flat_map(|pinned| &pinned.origins) {
+            match origin {
+                Origin::File(file) => record.note_input(&file.location, file.size),
+                Origin::Query => record.note_input("a query or a table in memory", 0),
+            }
+        }
+        if is_scheduled {
+            // The log has moved on since any run that was interrupted.
+            plan.checkpoints.remove()?;
+        }
+        let model = self.in_dir("model");
+        let made = self.attempts(|attempt| {
+            let generation = Generation::begin_on(shelf, terms.clone()).map_err(store_error)?;
+            if let Some(since) = generation.paused().filter(|_| !self.settings.gate.force) {
+                let advice = "`recoflow resume` ends the pause, and --force publishes once in spite of it";
+                return Err(Error::Refused(format!("{}; {advice}", paused_since(since))));
+            }
             let (model_output, lists_output) =
                 (Output::folder(&model, MODEL_MANIFEST)?, out.map(TableOutput::begin).transpose()?);
-            let generation = Generation::begin(&shelf).map_err(store_error)?;
             let step = plan.step(lists_output.as_ref().map(TableOutput::draft));
             let job = Job { ranked: Some(step), model_out: Some(model_output.draft().clone()), ..plan.job.clone() };
-            let mut outcome = attempt.execute(job, Some(&generation))?;
-            self.progress.advance(0)?;
-            // Whatever can still fail comes before the pointer moves.
-            lists_output.map(|output| output.finish(attempt.parts())).transpose()?;
-            finish_model(model_output, &mut outcome, &plan.checkpoints)?;
-            publish::go_live(self, &shelf, generation, &outcome.hot, &mut outcome.report)?;
-            Ok(outcome.report)
+            Ok((attempt.execute(job, Some(&generation))?, generation, model_output, lists_output, attempt.parts()))
+        });
+        let (mut outcome, mut generation, model_output, lists_output, parts) = made.map_err(|error| match error {
+            Error::NotFinite(cause) => {
+                let verdict = record.gate.insert(Verdict::not_finite(cause));
+                Error::Refused(format!("the quality gate refused the model for {}", verdict.reasons()))
+            }
+            other => other,
         })?;
-        plan.conclude(self, &mut report)?;
+        record.report = std::mem::take(&mut outcome.report);
+        // Training has ended, so a refusal leaves nothing to resume.
+        plan.checkpoints.remove()?;
+        self.pass_gate(shelf, &outcome.hot, self.measures(&plan, &record.report), record)?;
+        self.progress.advance(0)?;
+        lists_output.map(|output| output.finish(parts)).transpose()?;
+        record.report.outputs.extend(out.map(Location::to_string));
+        self.go_live(shelf, &mut generation, &outcome.hot, record)?;
 
-        let generation = report.published.as_ref().map_or("", |published| &published.summary.generation);
-        let kept =
-            self.in_dir(&format!("runs/{}-{generation}.json", time::show(time::now() / 1000 * 1000).replace(':', "")));
-        report.outputs = out.into_iter().chain([&model, &kept]).map(Location::to_string).collect();
-        let json = serde_json::json!({ "format": "recoflow-run", "version": 1, "report": report });
-        if let Err(error) = kept.write(format!("{json:#}\n").as_bytes()) {
-            report.warnings.push(format!("the lists are live, but {error}"));
-        }
-        Ok(report)
+        // The model is replaced last, so that it is always one whose lists went live.
+        let kept = finish_model(model_output, &mut outcome, &plan.checkpoints).and_then(|()| {
+            record.report.outputs.push(model.to_string());
+            plan.conclude(self, &mut record.report)
+        });
+        let tidied = self.tidy(shelf, record);
+        kept.map_err(|error| Error::Failed(format!("the lists are live, but {error}"))).and(tidied)
     }
+
+    fn measures(&self, plan: &Plan, report: &Report) -> Measures {
+        let (rating, lists) = (report.rating.as_ref(), report.lists.first());
+        // A time that was given says nothing about the log.
+        let newest = rating.and_then(|rating| rating.as_of.as_ref()).filter(|_| self.settings.as_of.is_none());
+        Measures {
+            lineage: Some(plan.lineage.clone()),
+            events: rating.map(|rating| rating.rows.used),
+            newest_event: newest.and_then(|time| Clock::new(None).ok()?.parse(time.as_bytes()).ok()),
+            users: rating.map_or(0, |rating| rating.users as u64),
+            coverage: lists.and_then(|lists| lists.coverage),
+            top: lists.map_or(0, |lists| lists.top),
+            quality: report.quality.as_ref().and_then(score),
+        }
+    }
+}
+
+fn score(Quality { users, results, .. }: &Quality) -> Option<Score> {
+    let served = results.first()?.ndcg;
+    let baseline = results.iter().filter(|result| result.is_baseline).map(|result| result.ndcg.mean).fold(0.0, f64::max);
+    Some(Score { users: *users, ndcg: served.mean, margin: served.high - served.mean, baseline })
 }

@@ -3,7 +3,7 @@
 use redis::{Cmd, ParsingError, Value, from_redis_value};
 
 use crate::op::millis;
-use crate::{Entry, EntryId, Op, Reply};
+use crate::{Entry, EntryId, Key, Op, Reply, TemplateKind};
 
 /// Keys in one command. The server serves others between commands.
 pub(super) const COMMAND_KEYS: usize = 200;
@@ -15,6 +15,20 @@ const FIELD: &str = "v";
 const GUARDED: &str = "if redis.call('GET', KEYS[1]) ~= (ARGV[1] == '1' and ARGV[2]) then return 0 end \
     local i = 3 while i <= #ARGV do local n = tonumber(ARGV[i]) redis.call(unpack(ARGV, i + 1, i + n)) i = i + n + 1 end \
     return 1";
+
+/// The arguments are a command that adds to the key, and its words. Lua unpacks only a few thousand at once.
+const REPLACE: &str = "redis.call('UNLINK', KEYS[1]) \
+    for i = 2, #ARGV, 1000 do redis.call(ARGV[1], KEYS[1], unpack(ARGV, i, math.min(i + 999, #ARGV))) end";
+
+pub(super) fn replace(key: &Key, items: &[String], kind: TemplateKind) -> Cmd {
+    let mut words = redis::cmd("EVAL");
+    words.arg(REPLACE).arg(1).arg(key.as_str());
+    match kind {
+        TemplateKind::List => words.arg("RPUSH").arg(items),
+        TemplateKind::SortedSet => words.arg("ZADD").arg(Vec::from_iter((1..=items.len()).rev().zip(items))),
+    };
+    words
+}
 
 /// The command that does several operations of this kind at once, if there is one.
 fn plural(op: &Op) -> Option<&'static str> {

@@ -2,6 +2,7 @@
 
 mod address;
 mod commands;
+mod health;
 mod layout;
 mod router;
 
@@ -13,9 +14,11 @@ use tokio::runtime::{Handle, Id};
 
 use self::address::Address;
 use self::commands::COMMAND_KEYS;
+pub(crate) use self::health::Memory;
 use self::router::{Command, Router, Target};
+use crate::key::slot_of;
 use crate::store::Cursor;
-use crate::{Error, Key, Op, Patience, Reply, Result, wait};
+use crate::{Batch, Error, Key, Op, Patience, Reply, Result, TemplateKind, wait};
 
 /// Keys that one `SCAN` looks at.
 const SCAN_KEYS: usize = 1000;
@@ -68,8 +71,8 @@ impl Server {
         self.router().send(commands, patience).await.map_err(|cause| self.failure(cause))
     }
 
-    fn target(&self, key: &Key) -> Target {
-        if self.is_cluster { Target::Slot(key.slot()) } else { Target::Node(0) }
+    fn target(&self, key: &str) -> Target {
+        if self.is_cluster { Target::Slot(slot_of(key)) } else { Target::Node(0) }
     }
 
     /// Asks one primary something that changes nothing.
@@ -87,7 +90,7 @@ impl Server {
     pub async fn run(&self, ops: Vec<Op>, patience: Patience) -> Result<Vec<Reply>> {
         let command = |run: &[Op]| Command {
             words: commands::encode(run),
-            target: self.target(run[0].key()),
+            target: self.target(run[0].key().as_str()),
             is_repeatable: run[0].is_repeatable(),
         };
         let values = self.send(commands::runs(&ops, self.is_cluster).map(command).collect(), patience).await?;
@@ -98,13 +101,43 @@ impl Server {
         Ok(replies)
     }
 
+    fn command_keys(&self) -> usize {
+        if self.is_cluster { 1 } else { COMMAND_KEYS }
+    }
+
+    /// Sets a key for each id of a batch, without the copies that operations would take.
+    pub async fn put(&self, scope: &str, batch: &Batch, patience: Patience) -> Result<()> {
+        let (entries, mut key) = (Vec::from_iter(batch.iter()), scope.to_owned());
+        let command = |entries: &[(&str, &[u8])]| {
+            let bytes: usize = entries.iter().map(|(id, value)| scope.len() + id.len() + value.len()).sum();
+            let mut words = Cmd::with_capacity(1 + 2 * entries.len(), 4 + bytes);
+            words.arg("MSET");
+            for (id, value) in entries {
+                key.replace_range(scope.len().., id);
+                words.arg(&key).arg(*value);
+            }
+            Command { words, target: self.target(&key), is_repeatable: true }
+        };
+        self.send(entries.chunks(self.command_keys()).map(command).collect(), patience).await.map(drop)
+    }
+
+    /// Replaces each key, in one atomic step, by a list or sorted set of its items.
+    pub async fn replace(&self, lists: &[(Key, Vec<String>)], kind: TemplateKind, patience: Patience) -> Result<()> {
+        let command = |(key, items): &(Key, Vec<String>)| Command {
+            words: commands::replace(key, items, kind),
+            target: self.target(key.as_str()),
+            is_repeatable: true,
+        };
+        self.send(lists.iter().map(command).collect(), patience).await.map(drop)
+    }
+
     pub async fn count(&self, keys: &[Key], patience: Patience) -> Result<usize> {
         let command = |keys: &[Key]| {
             let mut words = redis::cmd("EXISTS");
             keys.iter().for_each(|key| _ = words.arg(key.as_str()));
-            Command { words, target: self.target(&keys[0]), is_repeatable: true }
+            Command { words, target: self.target(keys[0].as_str()), is_repeatable: true }
         };
-        let commands = keys.chunks(if self.is_cluster { 1 } else { COMMAND_KEYS }).map(command).collect();
+        let commands = keys.chunks(self.command_keys()).map(command).collect();
         let counts = self.send(commands, patience).await?;
         Ok(counts.iter().map(|count| if let Value::Int(count) = count { *count as usize } else { 0 }).sum())
     }
