@@ -17,6 +17,8 @@ import pyarrow.parquet as pq
 
 from harness import LARGE, SHAPES, Bench, Run, iteration_seconds, row, table
 from models import loss, read_factors, read_ratings, rmse
+from ranking import blend, quality, retrain
+from realtime import replay, stream
 
 ALPHA, REG = 10.0, 20.0
 LAST_EVENT = 1_735_689_599
@@ -222,12 +224,13 @@ def cluster(bench: Bench) -> None:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (train, top, rate, long_log, exact, ranks, spark, cluster, ials)}
+    generated = (train, top, rate, long_log, exact, ranks, spark, cluster, blend, retrain, stream)
+    groups = {group.__name__: group for group in (*generated, ials, quality, replay)}
     listing = "\n".join(f"  {name:<9} {group.__doc__}" for name, group in groups.items())
     parser = argparse.ArgumentParser(
         "benches/run", epilog=f"groups:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("groups", nargs="*", help="default: all, and ials only with --data")
+    parser.add_argument("groups", nargs="*", help="default: all, and those on public data only with --data")
     parser.add_argument("--data", type=Path, help="the folder of downloaded data sets")
     parser.add_argument("--repeats", type=int, default=3, help="runs of which the median is taken")
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)
@@ -239,7 +242,7 @@ def main() -> None:
     bench.work.mkdir(parents=True, exist_ok=True)
     # Away from any recoflow.toml.
     os.chdir(bench.work)
-    for name in args.groups or [name for name in groups if name != "ials" or args.data]:
+    for name in args.groups or (groups if args.data else [group.__name__ for group in generated]):
         print(f"\n### {name}\n\n{groups[name].__doc__}")
         groups[name](bench)
 

@@ -3,13 +3,14 @@
 Each task imports its own library, so that no other counts towards its memory.
 """
 
+import itertools
 import json
 import os
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 Report = dict[str, Any]
 THREADS = len(os.sched_getaffinity(0))
@@ -126,6 +127,95 @@ def spark_train(ratings: str, out: str, rank: int, iterations: int, reg: float, 
     seconds = time.perf_counter() - began
     model.write().overwrite().save(out)
     return {"seconds": seconds}
+
+
+def tuned_irspack(log: str, days: int, users: list[str]) -> Report:
+    """Times 18 settings, scored on the log's last days. The best is then trained on all of it, untimed."""
+    import numpy as np
+    import pandas as pd
+    from irspack import Evaluator, IALSRecommender
+    from scipy.sparse import csr_matrix
+
+    events = pd.read_csv(log, dtype=str).astype({"time": "datetime64[s]"})
+    (rows, user_ids), (columns, item_ids) = pd.factorize(events.user), pd.factorize(events.item)
+
+    def matrix(kept: Any) -> Any:
+        return csr_matrix((np.ones(kept.sum()), (rows[kept], columns[kept])), (len(user_ids), len(item_ids))).sign()
+
+    def fit(liked: Any, rank: int, alpha0: float, reg: float) -> Any:
+        return IALSRecommender(liked, rank, alpha0, reg, train_epochs=8, n_threads=THREADS).learn()
+
+    is_early = (events.time < events.time.max() - pd.Timedelta(days=days)).to_numpy()
+    early, whole = matrix(is_early), matrix(is_early | True)
+    new = csr_matrix((whole - early).multiply((early.getnnz(axis=1) > 0)[:, None]))
+    new.eliminate_zeros()
+    judge, grid = (
+        Evaluator(new, cutoff=10, n_threads=THREADS),
+        itertools.product((16, 64, 128), (0.03, 0.1, 0.3), (3e-3, 3e-2)),
+    )
+    began = time.perf_counter()
+    best = max(grid, key=lambda settings: judge.get_score(fit(early, *settings))["ndcg"])
+    seconds = time.perf_counter() - began
+    scores = fit(whole, *best).get_score_remove_seen(user_ids.get_indexer(users))
+    return {
+        "seconds": seconds,
+        "lists": {user: list(item_ids[np.argsort(-each)[:10]]) for user, each in zip(users, scores, strict=True)},
+    }
+
+
+def implicit_consumer(ratings: str, model: str, events: str, port: int, batch: int) -> Report:
+    """Reads a Redis stream, folds each user in again, and writes their top 100 with the item's five neighbours first.
+
+    The histories are in its memory, the neighbours are known beforehand, and the events of one read are coalesced.
+    """
+    import numpy as np
+    import pandas as pd
+    import redis
+    import threadpoolctl
+    from implicit.cpu.als import AlternatingLeastSquares
+    from scipy.sparse import csr_matrix
+
+    from models import read_factors, read_ratings
+
+    matrix, user_ids, item_ids = read_ratings(Path(ratings))
+    matrix.data = 1 + 10 * matrix.data
+    als = AlternatingLeastSquares(64, 20, num_threads=THREADS)
+    als.user_factors, als.item_factors = (
+        read_factors(Path(model, "users"), user_ids),
+        read_factors(Path(model, "items"), item_ids),
+    )
+    names, rows = np.array(item_ids.to_pylist()), {user: row for row, user in enumerate(user_ids.to_pylist())}
+    columns, near = (
+        {item: column for column, item in enumerate(names)},
+        als.similar_items(np.arange(len(names)), N=6)[0][:, 1:],
+    )
+    store, recent, cursor = redis.Redis("127.0.0.1", port, decode_responses=True), dict[str, dict[int, float]](), "0"
+    with store.pipeline(transaction=False) as pipe:
+        pipe.delete("peer:events")
+        for event in pd.read_parquet(events).to_dict("records"):
+            pipe.xadd("peer:events", event)
+        pipe.execute()
+
+    threadpoolctl.threadpool_limits(1, "blas")
+    began = time.perf_counter()
+    while entries := cast(Any, store.xrange("peer:events", f"({cursor}", count=batch)):
+        cursor, touched = entries[-1][0], {}
+        for _, event in entries:
+            if event["user"] in rows and event["item"] in columns:
+                own, column = recent.setdefault(event["user"], {}), columns[event["item"]]
+                own[column], touched[event["user"]] = own.get(column, 0) + 10 * WEIGHTS[event["action"]], column
+        if not touched:
+            continue
+        cells = [(at, column, weight) for at, user in enumerate(touched) for column, weight in recent[user].items()]
+        places, items, weights = zip(*cells, strict=True)
+        users = np.array([rows[user] for user in touched])
+        liked = matrix[users] + csr_matrix((weights, (places, items)), (len(users), len(names)), dtype=np.float32)
+        lists = als.recommend(users, liked, N=95, recalculate_user=True)[0]
+        with store.pipeline(transaction=False) as pipe:
+            for (user, column), listed in zip(touched.items(), lists, strict=True):
+                pipe.set(f"peer:live:{user}", json.dumps(names[np.r_[near[column], listed]].tolist()), ex=259_200)
+            pipe.execute()
+    return {"seconds": time.perf_counter() - began}
 
 
 if __name__ == "__main__":
