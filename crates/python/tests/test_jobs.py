@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -97,3 +98,14 @@ def test_the_package_holds_the_command(shop):
         json.loads(command("rate", shop, "--out", "ratings.csv", "--json").stdout)["rating"]["rows"]["read"] == 20_000
     )
     assert command("rate", "--out", "ratings.csv").returncode == 2
+
+
+def test_threads_read_the_store_at_once(shop):
+    recoflow.run(shop, top=3, model={"rank": 4})
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(recoflow.show, range(1, 60))) == [recoflow.show(user) for user in range(1, 60)]
+
+
+def test_the_stubs_match_the_library():
+    done = subprocess.run([sys.executable, "-m", "mypy.stubtest", "recoflow._native"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
