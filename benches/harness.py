@@ -6,8 +6,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ SHAPES = {
     "890k x 150k": (1_020_000, 150_000, 7_250_000),
 }
 LARGE = list(SHAPES)[1:]
+LAST_EVENT = 1_735_689_599
 
 
 @dataclass
@@ -48,10 +50,18 @@ class Bench:
     work: Path
     repeats: int
     data: Path | None
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def environment(self, **variables: str) -> Iterator[None]:
+        """Gives these variables to recoflow and to the peers."""
+        self.variables = variables
+        yield
+        self.variables = {}
 
     def once(self, *args: object) -> Run:
         command = [self.binary, *args, "--json", "--dir", self.work / "data"]
-        return measure([str(part) for part in command], dict(os.environ))
+        return measure([str(part) for part in command], os.environ | self.variables)
 
     def ours(self, *args: object) -> Run:
         """The whole command is timed."""
@@ -63,7 +73,9 @@ class Bench:
         command = [sys.executable, str(Path(__file__).with_name("peers.py")), task, json.dumps(options, default=str)]
 
         def run() -> Run:
-            found = measure(command, env | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable})
+            found = measure(
+                command, env | self.variables | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
+            )
             return Run(found.report["seconds"], found.peak_mb, found.report)
 
         return self.median(run)

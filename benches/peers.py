@@ -84,18 +84,22 @@ def top(library: str, ratings: str, model: str, count: int, sample: int) -> Repo
     return {"seconds": seconds, "lists": some}
 
 
-def duckdb_rate(log: str, out: str, as_of: int) -> Report:
-    """Is told the as-of time, which spares it a pass."""
-    import duckdb
-
+def rating_query(table: str, as_of: int) -> str:
     weight = (
         "CASE action " + " ".join(f"WHEN '{name}' THEN {value}::DOUBLE" for name, value in WEIGHTS.items()) + " END"
     )
     rating = f"ln(1 + sum({weight} * pow(2, (time - {as_of}) / {HALF_LIFE})))::FLOAT"
+    return f'SELECT "user", item, {rating} AS rating FROM {table} GROUP BY 1, 2'
+
+
+def duckdb_rate(log: str, out: str, as_of: int) -> Report:
+    """Is told the as-of time, which spares it a pass."""
+    import duckdb
+
     connection = duckdb.connect(config={"threads": THREADS, "preserve_insertion_order": False})
     connection.execute("SET enable_progress_bar = false")
     began = time.perf_counter()
-    connection.execute(f"""COPY (SELECT "user", item, {rating} AS rating FROM '{log}' GROUP BY 1, 2) TO '{out}'""")
+    connection.execute(f"COPY ({rating_query(repr(log), as_of)}) TO '{out}'")
     return {"seconds": time.perf_counter() - began}
 
 
@@ -112,13 +116,18 @@ def polars_rate(log: str, out: str, as_of: int, engine: Any) -> Report:
     return {"seconds": time.perf_counter() - began}
 
 
-def spark_train(ratings: str, out: str, rank: int, iterations: int, reg: float, nonnegative: bool) -> Report:
-    """Explicit ALS. The JVM has started, and is warm from a small fit."""
-    from pyspark.ml.recommendation import ALS
+def spark_session() -> Any:
     from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.master(f"local[{THREADS}]").config("spark.driver.memory", "12g")
-    spark = builder.config("spark.ui.enabled", "false").config("spark.sql.shuffle.partitions", THREADS).getOrCreate()
+    return builder.config("spark.ui.enabled", "false").config("spark.sql.shuffle.partitions", THREADS).getOrCreate()
+
+
+def spark_train(ratings: str, out: str, rank: int, iterations: int, reg: float, nonnegative: bool) -> Report:
+    """Explicit ALS. The JVM has started, and is warm from a small fit."""
+    from pyspark.ml.recommendation import ALS
+
+    spark = spark_session()
     frame = spark.read.parquet(ratings).selectExpr("int(user) AS user", "int(item) AS item", "rating")
     als = ALS(rank=rank, regParam=reg, nonnegative=nonnegative, numUserBlocks=THREADS, numItemBlocks=THREADS)
     als.setMaxIter(1).fit(frame.limit(20_000))
@@ -127,6 +136,62 @@ def spark_train(ratings: str, out: str, rank: int, iterations: int, reg: float, 
     seconds = time.perf_counter() - began
     model.write().overwrite().save(out)
     return {"seconds": seconds}
+
+
+def glue(log: str, port: int, as_of: int) -> Report:
+    """The whole job from the fastest library for each step, with no file between them."""
+    import duckdb
+    import numpy as np
+    import redis
+    from implicit.cpu.als import AlternatingLeastSquares
+    from irspack import IALSRecommender
+    from scipy.sparse import csr_matrix
+
+    began = time.perf_counter()
+    connection = duckdb.connect(config={"threads": THREADS, "preserve_insertion_order": False})
+    rated = connection.execute("SET enable_progress_bar = false").execute(rating_query(repr(log), as_of)).fetchnumpy()
+    # The ids are small numbers, which spares it an index.
+    matrix = csr_matrix((10 * rated["rating"], (rated["user"], rated["item"])))
+    same_objective = {"loss_type": "ORIGINAL", "alpha0": 1, "nu": 0, "reg": 20}
+    model = IALSRecommender(matrix, n_components=64, train_epochs=10, n_threads=THREADS, **same_objective).learn()
+    recommender, users = AlternatingLeastSquares(64, num_threads=THREADS), np.flatnonzero(matrix.getnnz(axis=1))
+    recommender.user_factors, recommender.item_factors = model.get_user_embedding(), model.get_item_embedding()
+    lists, names = (
+        recommender.recommend(users, matrix[users], N=100)[0],
+        np.arange(matrix.shape[1]).astype(str).astype(object),
+    )
+    store = redis.Redis("127.0.0.1", port)
+    for at in range(0, len(users), 1000):
+        store.mset(
+            {
+                f"glue:{user}": json.dumps(listed)
+                for user, listed in zip(users[at : at + 1000], names[lists[at : at + 1000]].tolist(), strict=True)
+            }
+        )
+    return {"seconds": time.perf_counter() - began}
+
+
+def spark_job(log: str, port: int, as_of: int) -> Report:
+    """The whole job. The JVM has started, and Spark is spared the removal of seen items."""
+    from pyspark.ml.recommendation import ALS
+
+    def publish(rows: Any) -> None:
+        import redis
+
+        store = redis.Redis("127.0.0.1", port)
+        while some := list(itertools.islice(rows, 1000)):
+            store.mset({f"spark:{user}": listed for user, listed in some})
+
+    spark = spark_session()
+    began = time.perf_counter()
+    spark.read.csv(log, "user INT, item INT, action STRING, time LONG", header=True).createTempView("log")
+    ratings = spark.sql(rating_query("log", as_of).replace('"user"', "`user`")).cache()
+    model = ALS(rank=64, maxIter=10, alpha=10, implicitPrefs=True, numUserBlocks=THREADS, numItemBlocks=THREADS).fit(
+        ratings
+    )
+    lists = model.recommendForAllUsers(100).selectExpr("`user`", "to_json(CAST(recommendations.item AS ARRAY<STRING>))")
+    lists.foreachPartition(publish)
+    return {"seconds": time.perf_counter() - began}
 
 
 def tuned_irspack(log: str, days: int, users: list[str]) -> Report:

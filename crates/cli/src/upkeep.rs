@@ -115,7 +115,8 @@ impl Command {
             Command::Schedule { cron, time_zone, retrain } => {
                 retrain.publishing.apply(false, &mut context);
                 let settings = &mut context.settings.schedule;
-                (settings.cron, settings.time_zone) = (cron.or(settings.cron.take()), time_zone.or(settings.time_zone.take()));
+                (settings.cron, settings.time_zone) =
+                    (cron.or(settings.cron.take()), time_zone.or(settings.time_zone.take()));
                 context.schedule(&retrain.logs).map(|()| String::new())
             }
             Command::Publish { lists, similar, force, publishing } => {
@@ -126,7 +127,10 @@ impl Command {
             Command::Resume => context.resume()?.output(json),
             Command::Status { max_age } => {
                 let status = context.status()?;
-                print_before(status.check_age(max_age.unwrap_or(context.settings.schedule.max_age)), status.output(json)?)
+                print_before(
+                    status.check_age(max_age.unwrap_or(context.settings.schedule.max_age)),
+                    status.output(json)?,
+                )
             }
         }
     }
@@ -200,7 +204,8 @@ impl Render for Status {
             }
         }
         lines.extend(self.spare.as_ref().map(|spare| labelled("Also kept", spare)));
-        let pause = |since| format!("retrains, since the rollback at {}; `recoflow resume` ends that", to_the_second(since));
+        let pause =
+            |since| format!("retrains, since the rollback at {}; `recoflow resume` ends that", to_the_second(since));
         lines.extend(self.paused.map(|since| labelled("Paused", pause(since))));
         if !self.runs.is_empty() {
             let heading = cells(&["BEGAN", "COMMAND", "OUTCOME", "TOOK", "USERS", "NDCG@10", "VERDICT"]);

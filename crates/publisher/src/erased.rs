@@ -46,11 +46,14 @@ impl Shelf {
     /// [`Self::erased_key`], where a publish looks once it has written everything.
     pub async fn remove_user(&self, user: &str) -> Result<()> {
         let ledger = self.ledger().await?;
-        let under_way = (ledger.floor.max(ledger.taken.saturating_sub(UNDER_WAY))..=ledger.taken).map(|n| format!("g{n}"));
+        let under_way =
+            (ledger.floor.max(ledger.taken.saturating_sub(UNDER_WAY))..=ledger.taken).map(|n| format!("g{n}"));
         let generations = Vec::from_iter(ledger.live.into_iter().chain(ledger.spare).chain(under_way));
         let keys = generations.iter().flat_map(|generation| self.user_keys(generation, user));
         self.run(Vec::from_iter(keys.map(Op::Delete))).await?;
         // Last, so that a copy which is under way finds the list gone.
-        self.run(Vec::from_iter(ledger.patterns.iter().map(|pattern| Op::Delete(key_in(pattern, user))))).await.map(drop)
+        self.run(Vec::from_iter(ledger.patterns.iter().map(|pattern| Op::Delete(key_in(pattern, user)))))
+            .await
+            .map(drop)
     }
 }

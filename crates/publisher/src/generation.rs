@@ -11,7 +11,8 @@ use crate::pointer::Ledger;
 use crate::shelf::number_in;
 use crate::written::{Written, footprint};
 use crate::{
-    Batch, Erasures, Error, Measures, Op, Patience, Receipt, Result, Shelf, Subject, Summary, Template, Ticket, Writer, wait,
+    Batch, Erasures, Error, Measures, Op, Patience, Receipt, Result, Shelf, Subject, Summary, Template, Ticket, Writer,
+    wait,
 };
 
 /// How a generation is published.
@@ -49,7 +50,9 @@ impl<'a> Generation<'a> {
     pub fn begin_on(shelf: &'a Shelf, terms: Terms) -> Result<Generation<'a>> {
         terms.template.iter().try_for_each(|template| template.check(shelf))?;
         let memory = wait(shelf.store.memory(shelf.patience))?;
-        if let Some(policy) = memory.as_ref().and_then(|memory| memory.evicting.as_ref()).filter(|_| !terms.allow_eviction) {
+        if let Some(policy) =
+            memory.as_ref().and_then(|memory| memory.evicting.as_ref()).filter(|_| !terms.allow_eviction)
+        {
             return Err(Error::Refused(format!(
                 "the maxmemory-policy of {} is {policy}, which could evict live lists; use noeviction or a volatile \
                  policy, or pass --allow-eviction",
@@ -149,8 +152,10 @@ impl<'a> Generation<'a> {
         let (shelf, written, mut missing) = (self.shelf, lock(&self.written), 0);
         for subject in Subject::ALL {
             written.read(subject, |ids| {
-                let (key, is_erased) =
-                    (|id| shelf.list_key(&self.writer.name, subject, id), |id: &&str| subject.is_user() && erased.has(id));
+                let (key, is_erased) = (
+                    |id| shelf.list_key(&self.writer.name, subject, id),
+                    |id: &&str| subject.is_user() && erased.has(id),
+                );
                 wait(shelf.run(ids.iter().filter(is_erased).map(key).map(Op::Delete).collect()))?;
                 let keys = Vec::from_iter(ids.iter().filter(|id| !is_erased(id)).map(key));
                 missing += keys.len() - wait(shelf.store.count(&keys, shelf.patience))?;
@@ -187,8 +192,17 @@ impl<'a> Generation<'a> {
             ));
         }
         let (published, previous) = (time::now(), wait(shelf.current())?);
-        let summary =
-            Summary { format: FORMAT, generation, published, users, similar, hot: hot.len(), bytes, previous, measures };
+        let summary = Summary {
+            format: FORMAT,
+            generation,
+            published,
+            users,
+            similar,
+            hot: hot.len(),
+            bytes,
+            previous,
+            measures,
+        };
         let own = [(shelf.hot_key(&self.name()), json!(hot)), (shelf.summary_key(&self.name()), json!(summary))];
         self.writer.flush()?;
         wait(shelf.each(own.clone().map(|(key, json)| Op::set(key, json.to_string()))))?;
@@ -209,7 +223,10 @@ impl<'a> Generation<'a> {
             self.check_standing(ledger, sealed)?;
             if missing > 0 {
                 let advice = "did it restart, or is it evicting keys?";
-                return Err(Error::Refused(format!("{missing} lists went missing from {}; {advice}", shelf.describe())));
+                return Err(Error::Refused(format!(
+                    "{missing} lists went missing from {}; {advice}",
+                    shelf.describe()
+                )));
             }
             (ledger.spare, ledger.floor) = (ledger.live.replace(self.name()), self.ledger.taken);
             ledger.template.clone_from(&self.terms.template);

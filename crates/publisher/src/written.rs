@@ -78,7 +78,9 @@ impl Written {
         let mut reader = file.rewind().map(|()| BufReader::new(file)).map_err(scratch_failure)?;
         while !reader.fill_buf().map_err(scratch_failure)?.is_empty() {
             let mut some = Vec::new();
-            (0..STEP).try_for_each(|_| reader.read_until(Ids::SEPARATOR, &mut some).map(drop)).map_err(scratch_failure)?;
+            (0..STEP)
+                .try_for_each(|_| reader.read_until(Ids::SEPARATOR, &mut some).map(drop))
+                .map_err(scratch_failure)?;
             each(Ids::from_bytes(&some))?;
         }
         Ok(())

@@ -31,7 +31,11 @@ fn sentinels_can_have_a_password_of_their_own() {
     let shop = shop_on(&format!("{url}/shop/1?sentinel_password=other"), 10);
     assert!(!shop.ok("publish a.csv").to_string().contains(PASSWORD));
     shop.fails(&format!("status --store {url}"), 2, &["name the primary"]);
-    shop.fails(&format!("status --store redis+sentinel://{}/shed?sentinel_password=other", sentinel.address()), 1, &["no such"]);
+    shop.fails(
+        &format!("status --store redis+sentinel://{}/shed?sentinel_password=other", sentinel.address()),
+        1,
+        &["no such"],
+    );
 }
 
 fn certify(shop: &Shop, name: &str, more: &str) {
@@ -49,9 +53,13 @@ fn tls_checks_the_server_and_can_prove_the_client() {
     let url = format!("rediss://127.0.0.1:{port}");
     let shop = shop_on(&format!("{url}?ca=ca.pem&cert=client.pem&key=client.key"), 10);
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    [("ca", ""), ("stranger", ""), ("server", signed), ("client", signed)].iter().for_each(|(name, more)| certify(&shop, name, more));
+    [("ca", ""), ("stranger", ""), ("server", signed), ("client", signed)]
+        .iter()
+        .for_each(|(name, more)| certify(&shop, name, more));
     let [ca, cert, key] = ["ca.pem", "server.pem", "server.key"].map(|name| shop.path(name).display().to_string());
-    let redis = Server::redis_with(&format!("tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"));
+    let redis = Server::redis_with(&format!(
+        "tls-port {port}\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"
+    ));
     redis.ask::<()>("PING");
     shop.ok("publish a.csv");
     assert_eq!(redis.ask::<String>("GET recoflow:current"), "g1");

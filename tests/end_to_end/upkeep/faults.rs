@@ -92,7 +92,10 @@ fn fifty_publishes_leave_memory_level() {
     let sizes = [(); 50].map(|()| (shop.ok("publish a.csv"), redis.ask::<usize>("DBSIZE"), used_memory(&redis)));
     assert!(sizes[1..].iter().all(|size| size.1 == sizes[1].1));
     assert!(sizes[49].2 < sizes[4].2 + sizes[4].2 / 10, "{} bytes grew to {}", sizes[4].2, sizes[49].2);
-    assert_eq!(redis.ask::<redis::InfoDict>("INFO keyspace").get::<String>("db0").unwrap().split(',').nth(1), Some("expires=0"));
+    assert_eq!(
+        redis.ask::<redis::InfoDict>("INFO keyspace").get::<String>("db0").unwrap().split(',').nth(1),
+        Some("expires=0")
+    );
 }
 
 fn add(generation: &Generation<'_>, users: std::ops::Range<usize>) -> recoflow_publisher::Result<()> {
@@ -168,8 +171,10 @@ fn a_slot_can_move_while_it_is_in_use() {
         from.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
     }
     assert_eq!(served(&shelf, 0), list_of("a"));
-    publish_across(&shelf, || [to, from].iter().for_each(|node| node.ask(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"))))
-        .unwrap();
+    publish_across(&shelf, || {
+        [to, from].iter().for_each(|node| node.ask(&format!("CLUSTER SETSLOT {slot} NODE {to_id}")))
+    })
+    .unwrap();
     assert_eq!(to.ask::<String>("GET recoflow:current"), "g2");
 }
 

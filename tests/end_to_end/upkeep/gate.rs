@@ -23,13 +23,18 @@ fn half_a_log_is_refused_until_it_is_forced() {
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     refusal(output, 3, &["events", "-50%", "--force"]);
     assert_eq!([&report["run"]["outcome"], &report["gate"]["checks"][0]["finding"]], ["refused", "failed"]);
-    assert!(shop.fingerprint("recoflow-data/model") == model && shop.ok("show 1") == shown && !shop.path("lists.csv").exists());
+    assert!(
+        shop.fingerprint("recoflow-data/model") == model
+            && shop.ok("show 1") == shown
+            && !shop.path("lists.csv").exists()
+    );
     // Under another name it is still this shop's log.
     shop.write("sample.csv", thinned(&log, 2)).fails(&format!("run sample.csv {QUICK}"), 3, &["events"]);
 
     shop.ok(&format!("{run} --force"));
     shop.ok(&run);
-    let outcomes = shop.ok("status")["runs"].as_array().unwrap().iter().map(|run| run["outcome"].clone()).collect::<Vec<_>>();
+    let outcomes =
+        shop.ok("status")["runs"].as_array().unwrap().iter().map(|run| run["outcome"].clone()).collect::<Vec<_>>();
     assert_eq!(outcomes, ["published", "forced", "refused", "refused", "published"]);
     shop.write("other.csv", "user,item\nU,A\nV,B\n").ok("run other.csv");
 }
@@ -49,7 +54,11 @@ fn a_small_log_does_not_trip_it() {
 fn a_model_that_has_learned_nothing_or_overflowed_is_refused() {
     let shop = Shop::generated(100_000);
     shop.fails("run shop/events.csv --ranking als --rank 8 --iterations 2 --alpha 1e38", 3, &["finite"]);
-    shop.fails("run shop/events.csv --ranking als --rank 8 --iterations 1 --objective spark-explicit", 3, &["baseline"]);
+    shop.fails(
+        "run shop/events.csv --ranking als --rank 8 --iterations 1 --objective spark-explicit",
+        3,
+        &["baseline"],
+    );
     assert!(shop.ok("status")["live"].is_null() && !shop.path("recoflow-data/model").exists());
 }
 

@@ -13,7 +13,10 @@ fn rollback_pauses_retrains_until_resume() {
     shop.write("log.csv", "user,item\nU,A\nV,B\n").fails("rollback", 1, &["no earlier generation"]);
     ["a", "b"].iter().for_each(|mark| drop(shop.ok(&format!("publish {mark}.csv"))));
     let status = shop.ok("rollback");
-    assert_eq!([&status["live"]["generation"], &status["spare"], &status["runs"][0]["outcome"]], ["g1", "g2", "rolled_back"]);
+    assert_eq!(
+        [&status["live"]["generation"], &status["spare"], &status["runs"][0]["outcome"]],
+        ["g1", "g2", "rolled_back"]
+    );
     assert_eq!(shop.ok("show 0")["items"][0]["id"], "a-0");
     shop.fails("rollback", 1, &["no earlier generation"]);
 
@@ -86,13 +89,19 @@ fn an_erased_user_does_not_come_back() {
 fn workers_write_their_own_lists_to_a_store_that_they_were_given() {
     let (shop, other) = (Shop::generated(20_000), Server::redis());
     let rights = "~* +@all";
-    let redis = Server::redis_with(&format!("user worker on >{PASSWORD} {rights}\nuser driver on >{PASSWORD} {rights}"));
+    let redis =
+        Server::redis_with(&format!("user worker on >{PASSWORD} {rights}\nuser driver on >{PASSWORD} {rights}"));
     let url = |user| format!("redis://{user}:{PASSWORD}@{}", redis.address());
-    let flags = [format!("--store {}", url("worker")), format!("--root {}", url("worker")), format!("--store {}", other.redis_url())];
+    let flags = [
+        format!("--store {}", url("worker")),
+        format!("--root {}", url("worker")),
+        format!("--store {}", other.redis_url()),
+    ];
     let workers = flags.map(|flags| Server::worker(&shop, &flags));
     let run = |workers: &[Server]| {
         let workers = Vec::from_iter(workers.iter().map(Server::address)).join(",");
-        let line = format!("run shop/events.csv --ranking als --rank 4 --top 5 --workers {workers} --store {}", url("driver"));
+        let line =
+            format!("run shop/events.csv --ranking als --rank 4 --top 5 --workers {workers} --store {}", url("driver"));
         let lists = shop.lists(&line, ["user", "item"]);
         let shelf = shelf(&redis.redis_url());
         lists.iter().for_each(|(user, items)| assert_eq!(&shelf.list_for(user).unwrap().unwrap().items, items));

@@ -8,7 +8,8 @@ use crate::shop::{Shop, text};
 
 fn kept(shop: &Shop) -> Vec<String> {
     let files = std::fs::read_dir(shop.path("recoflow-data/runs")).unwrap();
-    let mut names = Vec::from_iter(files.map(|file| format!("recoflow-data/runs/{}", file.unwrap().file_name().display())));
+    let mut names =
+        Vec::from_iter(files.map(|file| format!("recoflow-data/runs/{}", file.unwrap().file_name().display())));
     names.sort();
     names
 }
@@ -25,8 +26,12 @@ fn every_run_leaves_a_page_on_which_text_stays_text() {
     let [.., json, html] = &reports[1]["outputs"].as_array().unwrap()[..] else { panic!() };
     let (json, page) = (serde_json::from_str::<Value>(&shop.read(&text(json))).unwrap(), shop.read(&text(html)));
     assert_eq!((&json["version"], &json["report"]), (&1.into(), &reports[1]));
-    let parts = ["Published g3", "shop/events.csv", "half_life", "20,000", "Stage times", "Quality gate", "<svg", "trending"];
-    assert!(parts.iter().all(|part| page.contains(part)) && !page.contains("<script") && !page.contains("http:"), "{page}");
+    let parts =
+        ["Published g3", "shop/events.csv", "half_life", "20,000", "Stage times", "Quality gate", "<svg", "trending"];
+    assert!(
+        parts.iter().all(|part| page.contains(part)) && !page.contains("<script") && !page.contains("http:"),
+        "{page}"
+    );
 }
 
 #[test]

@@ -16,7 +16,12 @@ struct Scheduler(Child);
 
 impl Scheduler {
     fn start(shop: &Shop, flags: &str) -> Scheduler {
-        Scheduler(shop.command(&format!("schedule log.csv --ranking als --rank 4{flags}")).stdout(Stdio::null()).spawn().unwrap())
+        Scheduler(
+            shop.command(&format!("schedule log.csv --ranking als --rank 4{flags}"))
+                .stdout(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     fn stop(mut self) {
@@ -37,7 +42,8 @@ fn webhook() -> (String, Arc<Mutex<Vec<Value>>>) {
     let (url, bodies) = (format!("http://{}/hook", listener.local_addr().unwrap()), Arc::clone(&heard));
     std::thread::spawn(move || {
         for mut request in listener.incoming().map(|stream| BufReader::new(stream.unwrap())) {
-            let head = Vec::from_iter(request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
+            let head =
+                Vec::from_iter(request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
             bodies.lock().unwrap().push(serde_json::from_reader(request.by_ref().take(length)).unwrap());
             request.get_mut().write_all(b"HTTP/1.1 204 No Content\r\nconnection: close\r\n\r\n").unwrap();
@@ -54,7 +60,8 @@ fn log(users: usize) -> String {
 /// With these settings under `[schedule]`.
 fn shop_with(redis: &Server, schedule: &str) -> (Shop, Shelf) {
     let shop = Shop::new();
-    shop.settings(&format!("[store]\nurl = '{}'\n[schedule]\n{schedule}", redis.redis_url())).write("log.csv", log(100));
+    shop.settings(&format!("[store]\nurl = '{}'\n[schedule]\n{schedule}", redis.redis_url()))
+        .write("log.csv", log(100));
     (shop, shelf(&redis.redis_url()))
 }
 

@@ -27,7 +27,8 @@ pub(super) fn bars(bars: &[Bar]) -> String {
     let most = bars.iter().map(|bar| bar.range.map_or(bar.value, |(_, high)| high)).fold(f64::MIN_POSITIVE, f64::max);
     let share = |value: f64| 100.0 * value.max(0.0) / most;
     let row = |Bar { label, value, shown, range, is_minor }: &Bar| {
-        let whisker = |(low, high)| format!("<s style=\"left:{:.2}%;width:{:.2}%\"></s>", share(low), share(high - low));
+        let whisker =
+            |(low, high)| format!("<s style=\"left:{:.2}%;width:{:.2}%\"></s>", share(low), share(high - low));
         format!(
             "<span>{}</span><div><i class=\"{}\" style=\"width:{:.2}%\"></i>{}</div><b>{}</b>",
             escaped(label),
@@ -69,8 +70,10 @@ pub(super) fn line(title: &str, points: &[Point], show: fn(f64) -> String) -> St
     join("reference", |point| point.reference);
     join("own", |point| Some(point.value).filter(|_| !point.is_refused));
     for (i, Point { label, value, is_refused, .. }) in points.iter().enumerate() {
-        let (class, x, y, tip) = (if *is_refused { "bad" } else { "" }, x(i), y(*value), escaped(label) + ": " + &show(*value));
-        let _ = write!(svg, "<circle class=\"{class}\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3\"><title>{tip}</title></circle>");
+        let (class, x, y, tip) =
+            (if *is_refused { "bad" } else { "" }, x(i), y(*value), escaped(label) + ": " + &show(*value));
+        let _ =
+            write!(svg, "<circle class=\"{class}\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3\"><title>{tip}</title></circle>");
     }
     let (title, first, last) = (escaped(title), escaped(&first.label), escaped(&last.label));
     format!(

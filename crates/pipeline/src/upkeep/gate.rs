@@ -129,14 +129,17 @@ impl GateSettings {
         };
         let mut earlier = Vec::new();
         for run in runs.iter().filter(|run| matches!(run.outcome, RunOutcome::Published | RunOutcome::Forced)) {
-            let Some(measures) = run.measures.as_ref().filter(|measures| measures.lineage == new.lineage) else { continue };
+            let Some(measures) = run.measures.as_ref().filter(|measures| measures.lineage == new.lineage) else {
+                continue;
+            };
             earlier.extend(measures.quality.filter(|score| score.users >= self.min_users));
             if run.outcome == RunOutcome::Forced {
                 break;
             }
         }
         // Both sides of a comparison are noisy, and about equally.
-        let is_below = |bar: f64, bar_margin: f64| ndcg + margin.hypot(bar_margin) < bar * (1.0 - self.max_quality_fall);
+        let is_below =
+            |bar: f64, bar_margin: f64| ndcg + margin.hypot(bar_margin) < bar * (1.0 - self.max_quality_fall);
         let own = format!("NDCG@10 {ndcg:.4} ± {margin:.4} on {} users", grouped(users));
         // A shortfall that was accepted once is not held against every later run.
         let accepted = earlier.last().map_or(1.0, |first| f64::min(1.0, first.ndcg / first.baseline));

@@ -26,7 +26,8 @@ pub(super) fn page(record: &Record, earlier: &[Run]) -> String {
     };
     let problem = error.iter().map(|_| format!("<p class=\"note bad\">{}</p>", escaped(&run.verdict)));
     let warnings = report.warnings.iter().map(|warning| format!("<p class=\"note warn\">{}</p>", escaped(warning)));
-    let stages = report.stages.iter().map(|stage| Bar::new(&stage.stage, stage.seconds, format!("{:.2} s", stage.seconds)));
+    let stages =
+        report.stages.iter().map(|stage| Bar::new(&stage.stage, stage.seconds, format!("{:.2} s", stage.seconds)));
     let sections = [
         ("Quality gate", gate.as_ref().map(|gate| checks(&gate.checks))),
         ("Quality", report.quality.as_ref().map(quality)),
@@ -34,9 +35,11 @@ pub(super) fn page(record: &Record, earlier: &[Run]) -> String {
         ("Stage times", (!report.stages.is_empty()).then(|| bars(&Vec::from_iter(stages)))),
         ("Over time", over_time(run, earlier)),
     ];
-    let sections = sections.into_iter().filter_map(|(title, body)| Some(format!("<section><h2>{title}</h2>{}</section>", body?)));
+    let sections =
+        sections.into_iter().filter_map(|(title, body)| Some(format!("<section><h2>{title}</h2>{}</section>", body?)));
     let whole = json!(record);
-    let mut rest = Vec::from_iter(whole.as_object().into_iter().flatten().filter(|(name, _)| !DRAWN.contains(&name.as_str())));
+    let mut rest =
+        Vec::from_iter(whole.as_object().into_iter().flatten().filter(|(name, _)| !DRAWN.contains(&name.as_str())));
     let is_open = |name: &str| ["inputs", "settings"].contains(&name);
     rest.sort_by_key(|(name, _)| !is_open(name));
     let details = rest.into_iter().map(|(name, value)| {
@@ -99,7 +102,10 @@ fn quality(Quality { held_out_from, users, results, .. }: &Quality) -> String {
 fn rows(RatingReport { rows, .. }: &RatingReport) -> String {
     let dropped = rows.dropped.iter().map(|(rule, count)| (format!("dropped: {rule}"), *count));
     let fates = [("read".into(), rows.read), ("used".into(), rows.used)].into_iter().chain(dropped);
-    let bar = |(fate, count): (String, u64)| Bar { is_minor: fate != "used", ..Bar::new(&fate, count as f64, grouped(count)) };
+    let bar = |(fate, count): (String, u64)| Bar {
+        is_minor: fate != "used",
+        ..Bar::new(&fate, count as f64, grouped(count))
+    };
     bars(&Vec::from_iter(fates.chain([("malformed".into(), rows.malformed)]).map(bar)))
 }
 
@@ -138,11 +144,14 @@ fn laid_out(value: &Value) -> String {
         Value::Array(all) if !all.is_empty() => {
             let (shown, more) = all.split_at(all.len().min(MOST_ROWS));
             let more = if more.is_empty() { String::new() } else { format!(" and {} more", grouped(more.len())) };
-            let names = std::collections::BTreeSet::from_iter(shown.iter().filter_map(Value::as_object).flat_map(|row| row.keys()));
+            let names = std::collections::BTreeSet::from_iter(
+                shown.iter().filter_map(Value::as_object).flat_map(|row| row.keys()),
+            );
             if names.is_empty() {
                 return Vec::from_iter(shown.iter().map(laid_out)).join(", ") + &more;
             }
-            let cells = |row: &Value| String::from_iter(names.iter().map(|name| format!("<td>{}</td>", laid_out(&row[name]))));
+            let cells =
+                |row: &Value| String::from_iter(names.iter().map(|name| format!("<td>{}</td>", laid_out(&row[name]))));
             let rows = String::from_iter(shown.iter().map(|row| format!("<tr>{}</tr>", cells(row))));
             format!("<table><tr>{}</tr>{rows}</table>{more}", String::from_iter(names.iter().copied().map(heading)))
         }

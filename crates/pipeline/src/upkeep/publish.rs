@@ -28,7 +28,9 @@ impl Context {
         self.recorded("publish", |shelf, record| {
             crate::batch::check_top(self.settings.lists.top)?;
             for path in [lists].into_iter().chain(similar) {
-                recoflow_data::storage::find(path)?.iter().for_each(|file| record.note_input(&file.location, file.size));
+                recoflow_data::storage::find(path)?
+                    .iter()
+                    .for_each(|file| record.note_input(&file.location, file.size));
             }
             // Nothing says when the table was made, so all who were ever erased are left out.
             let terms = self.settings.store.terms(Erasures::default());
@@ -40,10 +42,14 @@ impl Context {
                     let similar = similar.map(|path| read(path, [ITEM, SIMILAR.required()]));
                     Ok::<_, Error>((read(lists, [USER, ITEM])?, similar.transpose()?))
                 })?;
-                generation.check_room([&users].into_iter().chain(&similar).flat_map(Lists::sizes)).map_err(store_error)?;
+                generation
+                    .check_room([&users].into_iter().chain(&similar).flat_map(Lists::sizes))
+                    .map_err(store_error)?;
                 report.timed("write lists", |_| {
                     let settled = self.add_lists(&users, Subject::User, &generation)?;
-                    similar.iter().try_for_each(|lists| self.add_lists(lists, Subject::Similar, &generation).map(drop))?;
+                    similar
+                        .iter()
+                        .try_for_each(|lists| self.add_lists(lists, Subject::Similar, &generation).map(drop))?;
                     let coverage = Some(users.items.len() as u64);
                     let measures = Measures { users: settled.count, coverage, top: settled.top, ..Measures::default() };
                     Ok((settled.most_listed(self.settings.lists.top), measures))
@@ -80,7 +86,13 @@ impl Context {
     }
 
     /// Enters the measures and the gate's verdict in the record, and fails if the gate refuses.
-    pub(super) fn pass_gate(&self, shelf: &Shelf, hot: &[String], measures: Measures, record: &mut Record) -> Result<()> {
+    pub(super) fn pass_gate(
+        &self,
+        shelf: &Shelf,
+        hot: &[String],
+        measures: Measures,
+        record: &mut Record,
+    ) -> Result<()> {
         let measures = record.run.measures.insert(measures);
         // A live generation that is damaged must not stand in the way of its replacement.
         let live = match shelf.status() {
@@ -133,7 +145,8 @@ impl Context {
 }
 
 pub(super) fn follow_pointer(shelf: &Shelf) -> Result<()> {
-    let failed = |e| Error::Failed(format!("the pointer has moved, but some keys of `key_template` are still old: {e}"));
+    let failed =
+        |e| Error::Failed(format!("the pointer has moved, but some keys of `key_template` are still old: {e}"));
     shelf.follow_pointer().map_err(failed)
 }
 

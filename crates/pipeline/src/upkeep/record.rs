@@ -49,7 +49,8 @@ impl Record {
 
 /// Reports get passed around, and errors name the database that they came from.
 pub(super) fn without_databases(text: &str) -> String {
-    let is_url = |word: &str| ["postgres://", "postgresql://", "mysql://", "mariadb://"].iter().any(|url| word.contains(url));
+    let is_url =
+        |word: &str| ["postgres://", "postgresql://", "mysql://", "mariadb://"].iter().any(|url| word.contains(url));
     Vec::from_iter(text.split(' ').map(|word| if is_url(word) { "(the database)" } else { word })).join(" ")
 }
 
@@ -94,11 +95,15 @@ impl Context {
     fn stalled_log(&self, run: &Run, earlier: &[Run]) -> Option<String> {
         let own = run.measures.as_ref()?;
         let newest = own.newest_event?;
-        let seen = |run: &Run| Some((run.began, run.measures.as_ref().filter(|its| its.lineage == own.lineage)?.newest_event?));
+        let seen = |run: &Run| {
+            Some((run.began, run.measures.as_ref().filter(|its| its.lineage == own.lineage)?.newest_event?))
+        };
         let (since, _) = earlier.iter().filter_map(seen).take_while(|(_, then)| *then >= newest).last()?;
         (run.began - since >= self.settings.schedule.stale_after.0.unwrap_or(0)).then(|| {
             let (newest, since) = (time::show(newest), time::show(since / 1000 * 1000));
-            format!("the log has stopped advancing: its newest event, at {newest}, is no newer than in the run at {since}")
+            format!(
+                "the log has stopped advancing: its newest event, at {newest}, is no newer than in the run at {since}"
+            )
         })
     }
 
@@ -128,19 +133,23 @@ impl Context {
             _ => "failed",
         });
         let folder = self.in_dir("runs");
-        let files = ["json", "html"].map(|kind| folder.join(&format!("{}-{ending}.{kind}", began.strftime("%FT%H%M%S%.3fZ"))));
+        let files =
+            ["json", "html"].map(|kind| folder.join(&format!("{}-{ending}.{kind}", began.strftime("%FT%H%M%S%.3fZ"))));
         record.report.outputs.extend(files.iter().map(ToString::to_string));
         let json = json!({ "format": "recoflow-run", "version": 1, "report": record });
         files[0].write(format!("{json:#}\n").as_bytes())?;
         files[1].write(super::page::page(record, earlier).as_bytes())?;
 
         let is_report = |name: &String| {
-            let is_timed = name.split_once("Z-").is_some_and(|(time, _)| format!("{time}Z").parse::<jiff::Timestamp>().is_ok());
+            let is_timed =
+                name.split_once("Z-").is_some_and(|(time, _)| format!("{time}Z").parse::<jiff::Timestamp>().is_ok());
             is_timed && (name.ends_with(".json") || name.ends_with(".html"))
         };
-        let mut names = Vec::from_iter(folder.files(1)?.iter().map(|file| file.location.below(&folder)).filter(is_report));
+        let mut names =
+            Vec::from_iter(folder.files(1)?.iter().map(|file| file.location.below(&folder)).filter(is_report));
         names.sort_unstable();
-        let surplus = names.len().saturating_sub(self.settings.schedule.keep_reports.max(1).saturating_mul(files.len()));
+        let surplus =
+            names.len().saturating_sub(self.settings.schedule.keep_reports.max(1).saturating_mul(files.len()));
         // Another run may be deleting the same ones.
         names[..surplus].iter().for_each(|name| drop(folder.join(name).delete()));
         Ok(())

@@ -103,6 +103,7 @@ impl Context {
 
 fn score(Quality { users, results, .. }: &Quality) -> Option<Score> {
     let served = results.first()?.ndcg;
-    let baseline = results.iter().filter(|result| result.is_baseline).map(|result| result.ndcg.mean).fold(0.0, f64::max);
+    let baseline =
+        results.iter().filter(|result| result.is_baseline).map(|result| result.ndcg.mean).fold(0.0, f64::max);
     Some(Score { users: *users, ndcg: served.mean, margin: served.high - served.mean, baseline })
 }

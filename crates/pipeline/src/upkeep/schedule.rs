@@ -37,7 +37,8 @@ impl Timetable {
     fn new(cron: &str, zone: Option<&str>) -> Result<Timetable> {
         let invalid = |e| Error::Usage(format!("{} is not a cron expression such as \"0 3 * * *\": {e}", quoted(cron)));
         let name = zone.unwrap_or("UTC");
-        let unknown = |_| Error::Usage(format!("unknown `time_zone` {}: use a name such as Asia/Shanghai", quoted(name)));
+        let unknown =
+            |_| Error::Usage(format!("unknown `time_zone` {}: use a name such as Asia/Shanghai", quoted(name)));
         let timetable = Timetable { cron: cron.parse().map_err(invalid)?, zone: TimeZone::get(name).map_err(unknown)? };
         timetable.after(time::now()).map(|_| timetable)
     }
@@ -45,7 +46,8 @@ impl Timetable {
     /// The first of its times after this one.
     fn after(&self, time: i64) -> Result<i64> {
         let start = Timestamp::from_second(time / 1000).unwrap_or_default().to_zoned_datetime(self.zone.clone());
-        let never = |_| Error::Usage(format!("the cron expression {} names no time to come", quoted(self.cron.as_str())));
+        let never =
+            |_| Error::Usage(format!("the cron expression {} names no time to come", quoted(self.cron.as_str())));
         Ok(self.cron.find_next_occurrence(&start, false).map_err(never)?.timestamp().as_millisecond())
     }
 }
@@ -78,7 +80,8 @@ impl Context {
                 self.alert(Alert::Failure, &error.to_string(), None);
             }
             is_failing = step.is_err();
-            let (state, until) = step.unwrap_or_else(|error| (format!("waiting for the store: {error}"), time::now() + POLL));
+            let (state, until) =
+                step.unwrap_or_else(|error| (format!("waiting for the store: {error}"), time::now() + POLL));
             if !state.is_empty() && state != said {
                 self.log(&state);
             }
@@ -130,7 +133,8 @@ impl Scheduler<'_> {
     /// Keeps the lease while the run lasts, and stops the run before the lease could pass to another.
     fn run_holding_lease(&self) -> Result<()> {
         let (outer, progress) = (&self.context.progress, Arc::new(Progress::default()));
-        let (context, (running, ended)) = (Context::new(self.context.settings.clone(), Arc::clone(&progress))?, mpsc::channel::<()>());
+        let (context, (running, ended)) =
+            (Context::new(self.context.settings.clone(), Arc::clone(&progress))?, mpsc::channel::<()>());
         let began = std::thread::scope(|scope| {
             let run = scope.spawn(|| {
                 let _running = running;
@@ -147,7 +151,8 @@ impl Scheduler<'_> {
                 }
                 if tried.elapsed() > RENEW_EVERY {
                     tried = Instant::now();
-                    let is_held = wait(self.lease.renew()).inspect(|_| renewed = tried).unwrap_or(renewed.elapsed() < TERM / 2);
+                    let is_held =
+                        wait(self.lease.renew()).inspect(|_| renewed = tried).unwrap_or(renewed.elapsed() < TERM / 2);
                     if !is_held && !progress.is_cancelled() {
                         self.context.log("the lock on the schedule is lost, so the run is stopped");
                         progress.cancel();
@@ -157,7 +162,9 @@ impl Scheduler<'_> {
         })?;
         // A run that was stopped is still due.
         let done = began.map(|began| Op::set(self.shelf.key_for("began", NAME), began.to_string()));
-        wait(self.shelf.with_patience(Patience::LONG).one(self.lease.guard(Vec::from_iter(done)))).map(drop).map_err(store_error)
+        wait(self.shelf.with_patience(Patience::LONG).one(self.lease.guard(Vec::from_iter(done))))
+            .map(drop)
+            .map_err(store_error)
     }
 
     /// When the last try began, unless it was stopped.
@@ -169,15 +176,20 @@ impl Scheduler<'_> {
             record.report.warnings.iter().for_each(|warning| context.log(&format!("warning: {warning}")));
             let (run, began) = (&record.run, record.run.began);
             context.log(&match (&run.generation, &record.error) {
-                (Some(generation), None) => format!("published {generation} in {:.1} s; gate: {}", run.seconds, run.verdict),
+                (Some(generation), None) => {
+                    format!("published {generation} in {:.1} s; gate: {}", run.seconds, run.verdict)
+                }
                 _ => format!("the run ended without success: {}", run.verdict),
             });
-            let retry = time::now().saturating_add(settings.backoff.0.unwrap_or(0).saturating_mul(1 << failures.min(30)));
+            let retry =
+                time::now().saturating_add(settings.backoff.0.unwrap_or(0).saturating_mul(1 << failures.min(30)));
             match record.error {
                 Some(Error::Interrupted) => return Ok(None),
                 // The same log would be refused again.
                 None | Some(Error::Refused(_)) => return Ok(Some(began)),
-                Some(_) if failures == settings.retries || retry >= self.timetable.after(began)? => return Ok(Some(began)),
+                Some(_) if failures == settings.retries || retry >= self.timetable.after(began)? => {
+                    return Ok(Some(began));
+                }
                 Some(_) => failures += 1,
             }
             context.log(&format!("try {} begins at {}", failures + 1, time::show(retry / 1000 * 1000)));
@@ -196,7 +208,8 @@ mod tests {
     #[test]
     fn a_daily_run_comes_once_on_the_days_when_clocks_change() {
         let timetable = Timetable::new("30 2 * * *", Some("Europe/Berlin")).unwrap();
-        let after = |time: &str| time::show(timetable.after(time.parse::<Timestamp>().unwrap().as_millisecond()).unwrap());
+        let after =
+            |time: &str| time::show(timetable.after(time.parse::<Timestamp>().unwrap().as_millisecond()).unwrap());
         assert_eq!(after("2024-03-30T01:30:00.4Z"), "2024-03-31T01:00:00Z");
         assert_eq!(after("2024-10-26T12:00:00Z"), "2024-10-27T00:30:00Z");
         assert_eq!(after("2024-10-27T00:30:00Z"), "2024-10-28T01:30:00Z");

@@ -57,7 +57,14 @@ impl Context {
         let (shelf, began) = (self.shelf()?, time::now());
         let generation = shelf.roll_back().map_err(store_error)?;
         let (command, verdict) = ("rollback".into(), format!("{generation} is live again"));
-        let run = Run { began, command, outcome: RunOutcome::RolledBack, generation: Some(generation), verdict, ..Run::default() };
+        let run = Run {
+            began,
+            command,
+            outcome: RunOutcome::RolledBack,
+            generation: Some(generation),
+            verdict,
+            ..Run::default()
+        };
         // A server that is out of memory refuses this, which must not hide that the rollback was made.
         if let Err(error) = wait(shelf.record(&run)) {
             self.progress.note(format!("the rollback is missing from the store's history: {error}"));

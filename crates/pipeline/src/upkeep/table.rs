@@ -76,7 +76,8 @@ impl Lists {
         progress.begin("read", origins.iter().map(Origin::size).sum());
         for origin in &origins {
             // Beside ranks, scores need not be decoded.
-            let open = |order| Table::open(&source, origin, &Wanted::new(&source, &[subject, item, order])?, Share::WHOLE);
+            let open =
+                |order| Table::open(&source, origin, &Wanted::new(&source, &[subject, item, order])?, Share::WHOLE);
             let (table, by_rank) = match open(RANK.required()) {
                 Ok(table) => (table, true),
                 Err(_) => (open(SCORE)?, false),
@@ -90,9 +91,12 @@ impl Lists {
                 Ok((known.into_ids(), blocks))
             };
             for (own_items, mut some) in rayon::broadcast(read_some).into_iter().collect::<Result<Vec<_>>>()? {
-                let numbers = Vec::from_iter(own_items.iter().map(|id| all_items.number(Spelled::new(id.as_bytes(), 0..id.len()))));
+                let numbers = Vec::from_iter(
+                    own_items.iter().map(|id| all_items.number(Spelled::new(id.as_bytes(), 0..id.len()))),
+                );
                 if !numbers.iter().copied().eq(0..numbers.len() as u32) {
-                    some.par_iter_mut().for_each(|block| block.items.iter_mut().for_each(|item| *item = numbers[*item as usize]));
+                    some.par_iter_mut()
+                        .for_each(|block| block.items.iter_mut().for_each(|item| *item = numbers[*item as usize]));
                 }
                 blocks.append(&mut some);
             }

@@ -24,7 +24,8 @@ impl Context {
     /// No message repeats the URL, which is usually the secret.
     pub(super) fn webhook(&self) -> Result<Option<Url>> {
         let Some(setting) = &self.settings.schedule.webhook else { return Ok(None) };
-        let named = |name| std::env::var(name).map_err(|_| Error::Usage(format!("`webhook` names ${name}, which is not set")));
+        let named =
+            |name| std::env::var(name).map_err(|_| Error::Usage(format!("`webhook` names ${name}, which is not set")));
         let url = Url::parse(&setting.strip_prefix('$').map_or(Ok(setting.clone()), named)?).ok();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
         url.map(Some).ok_or(Error::Usage("`webhook` must be an http or https URL, or $NAME".into()))

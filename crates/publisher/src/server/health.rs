@@ -18,7 +18,9 @@ impl Server {
     /// Nothing if `INFO` is forbidden to this user, or has been taken away.
     async fn info(&self, node: usize, section: &str, patience: Patience) -> Result<Option<InfoDict>> {
         match self.ask(node, redis::cmd("INFO").arg(section).clone(), patience).await {
-            Err(Error::Store { cause, .. }) if cause.starts_with("NOPERM") || cause.starts_with("ERR unknown") => Ok(None),
+            Err(Error::Store { cause, .. }) if cause.starts_with("NOPERM") || cause.starts_with("ERR unknown") => {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }
@@ -27,10 +29,11 @@ impl Server {
         let (mut memory, primaries) = (Memory { free: None, evicting: None }, self.primaries());
         for node in 0..primaries {
             let Some(info) = self.info(node, "memory", patience).await? else { return Ok(None) };
-            let [limit, used, exempt] =
-                ["maxmemory", "used_memory", "mem_not_counted_for_evict"].map(|name| info.get::<u64>(name).unwrap_or(0));
+            let [limit, used, exempt] = ["maxmemory", "used_memory", "mem_not_counted_for_evict"]
+                .map(|name| info.get::<u64>(name).unwrap_or(0));
             // A twentieth is left for clients' buffers, and for what the service writes meanwhile.
-            let free = (limit - limit / 20).saturating_sub(used.saturating_sub(exempt)).saturating_mul(primaries as u64);
+            let free =
+                (limit - limit / 20).saturating_sub(used.saturating_sub(exempt)).saturating_mul(primaries as u64);
             memory.free = memory.free.into_iter().chain((limit > 0).then_some(free)).min();
             let policy = info.get::<String>("maxmemory_policy").filter(|policy| policy.starts_with("allkeys"));
             memory.evicting = memory.evicting.or(policy);
