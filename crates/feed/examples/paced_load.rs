@@ -1,7 +1,7 @@
 //! The load of `benches/serving.py` where wrk cannot make it: random users at a fixed rate, over HTTP or gRPC.
 //!
 //! Arguments: the address, `http` or `grpc`, `recommend` or `feed`, a file of users, requests a second, and seconds.
-//! A request goes out when it is due, whether or not earlier ones are answered. A rate of 0 keeps 64 in progress.
+//! At most 64 requests are in progress, and the wait for a place counts as latency. A rate of 0 keeps all places full.
 
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,14 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use prost::Message;
 use recoflow_feed::api::{ListRequest, PageRequest};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PLACES: usize = 64;
+static FREE: Semaphore = Semaphore::const_new(PLACES);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -33,8 +37,8 @@ fn request(address: &str, is_grpc: bool, is_feed: bool, user: &str) -> Result<Re
 }
 
 /// The milliseconds that it took, if it gave a list.
-async fn time(client: Client<HttpConnector, Body>, request: Request<Body>) -> Option<f64> {
-    let began = Instant::now();
+async fn time(client: Client<HttpConnector, Body>, request: Request<Body>, began: Instant) -> Option<f64> {
+    let _place = FREE.acquire().await.ok()?;
     let (head, body) = client.request(request).await.ok()?.into_parts();
     let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.ok()?;
     (head.status.is_success() && body.len() > 20).then(|| began.elapsed().as_secs_f64() * 1000.0)
@@ -51,10 +55,10 @@ async fn main() -> Result<(), Failure> {
 
     let (began, mut running, mut times) = (Instant::now(), JoinSet::new(), Vec::new());
     while began.elapsed().as_secs_f64() < seconds {
-        let due = if rate > 0.0 { (began.elapsed().as_secs_f64() * rate) as usize } else { times.len() + 64 };
+        let due = if rate > 0.0 { (began.elapsed().as_secs_f64() * rate) as usize } else { times.len() + PLACES };
         while times.len() + running.len() < due {
             let user = users[fastrand::usize(..users.len())];
-            running.spawn(time(client.clone(), request(&address, protocol == "grpc", call == "feed", user)?));
+            running.spawn(time(client.clone(), request(&address, protocol == "grpc", call == "feed", user)?, Instant::now()));
         }
         if rate > 0.0 {
             tokio::time::sleep(Duration::from_micros(1)).await;

@@ -60,6 +60,8 @@ fn the_route_leaves_no_trace_and_retrains_bring_none_back() {
     serving.send(&format!("DELETE /v1/users/{USER}"), Value::Null).ok();
     assert_eq!(traces(&redis), [""; 0]);
     assert!(!is_in_model(&shop));
+    let found = shop.program("grep").args(["-rlF", USER, "recoflow-data"]).output().unwrap();
+    assert_eq!((found.status.code(), String::from_utf8_lossy(&found.stdout)), (Some(1), "".into()));
     let variants = serving.get("/v1/experiments/split")["variants"].take();
     let sum = |name: &str| [0, 1].map(|i| variants[i]["outcomes"][name].as_u64().unwrap()).iter().sum::<u64>();
     assert_eq!([sum("users"), sum("exposures"), sum("clicks")], [1, 10, 0]);

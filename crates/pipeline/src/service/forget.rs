@@ -8,12 +8,14 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use recoflow_als::Csr;
 use recoflow_data::storage::{Location, Output};
+use recoflow_engine::rating::discard_kept;
 use recoflow_engine::{MODEL_MANIFEST, Model, ModelDetails, Ratings, Team};
 use recoflow_feed::{Event, Intake, IntakeError, Recorded};
 use serde::Serialize;
 
 use super::feed_error;
 use crate::checkpoint::Checkpoints;
+use crate::rating::KEPT_EVENTS;
 use crate::{Context, Error, Result};
 
 #[derive(Debug, Serialize)]
@@ -53,7 +55,7 @@ impl Intake for WithFiles {
 }
 
 /// Returns how many models knew the user.
-fn erase_files(dir: &Path, user: &str) -> Result<usize> {
+pub(crate) fn erase_files(dir: &Path, user: &str) -> Result<usize> {
     let failed = |e: std::io::Error| Error::Failed(format!("cannot erase the user in {}: {e}", dir.display()));
     // Of two erasures at once, each would write back the user whom the other has removed.
     let turn = match File::create(dir.join("erasure.lock")) {
@@ -70,6 +72,8 @@ fn erase_files(dir: &Path, user: &str) -> Result<usize> {
         let others = listing.split_inclusive('\n').filter(|line| !line.contains(&escaped[1..escaped.len() - 1]));
         Location::Disk(rejects).write(others.collect::<String>().as_bytes())?;
     }
+    // The next run reads the logs again, and leaves the user out.
+    discard_kept(&dir.join(KEPT_EVENTS))?;
     let model = Location::Disk(dir.join("model"));
     Checkpoints::beside(&model, None, None).remove()?;
     erase_in_model(&model, user).map(usize::from)

@@ -6,6 +6,7 @@ mod serve;
 
 pub use demo::Demo;
 pub use forget::Forgotten;
+pub(crate) use forget::erase_files;
 pub use recoflow_feed::{Log, Settings as ServeSettings};
 pub use serve::Serving;
 
