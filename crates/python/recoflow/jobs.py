@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _native, tables
 from .arguments import Path, decode, encode, moment, optional_path
-from .errors import SettingsError
+from .errors import GateError, SettingsError
 from .ids import Id, restore, spell
 from .tables import Report
 
@@ -24,6 +24,8 @@ _VARIABLES: dict[str, tuple[str | None, str, Any]] = {
     "RECOFLOW_CONFIG": (None, "config", str),
     "RECOFLOW_STORE": ("store", "url", str),
     "RECOFLOW_PREFIX": ("store", "prefix", str),
+    "RECOFLOW_RANKING": ("ranking", "method", str),
+    "RECOFLOW_WEBHOOK": ("schedule", "webhook", str),
     "RECOFLOW_TOP": ("lists", "top", int),
     "RECOFLOW_MEMORY": ("cluster", "memory", str),
     "RECOFLOW_WORKERS": ("cluster", "workers", lambda text: text.replace(",", " ").split()),
@@ -75,10 +77,12 @@ def run(
     """The whole job, from a log to published lists. `out` also gets the users' lists; `force` skips the gate."""
     if top is not None:
         settings["lists"] = {**(settings.get("lists") or {}), "top": top}
-    if force:
-        settings["gate"] = {**(settings.get("gate") or {}), "force": True}
     job, paths, _ = _job(events, settings)
-    return decode(job.run(paths, optional_path(out)))
+    encoded, refusal = job.run(paths, optional_path(out), force)
+    report = decode(encoded)
+    if refusal is not None:
+        raise GateError(refusal, report)
+    return report
 
 
 def show(user: Id, **settings: Any) -> Report:

@@ -125,8 +125,24 @@ impl Job {
         self.report(py, move |context| context.evaluate(&paths, &EvaluateOptions { split, top, min_rating }))
     }
 
-    fn run(&self, py: Python<'_>, paths: Vec<String>, out: Option<String>) -> PyResult<String> {
-        self.report(py, move |context| context.run(&paths, out.map(Location::from).as_ref()))
+    /// The report, and the reason if the lists were refused.
+    fn run(
+        &self,
+        py: Python<'_>,
+        paths: Vec<String>,
+        out: Option<String>,
+        force: bool,
+    ) -> PyResult<(String, Option<String>)> {
+        let mut settings = self.0.clone();
+        settings.gate.force = force;
+        wait_for(py, settings, move |context| {
+            let mut record = context.recorded_run(&paths, out.map(Location::from).as_ref());
+            match record.error.take() {
+                None => Ok((json(&record)?, None)),
+                Some(Error::Refused(reason)) => Ok((json(&record)?, Some(reason))),
+                Some(error) => Err(error),
+            }
+        })
     }
 
     fn show(&self, py: Python<'_>, user: String) -> PyResult<String> {

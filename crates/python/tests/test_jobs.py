@@ -100,6 +100,17 @@ def test_the_package_holds_the_command(shop):
     assert command("rate", "--out", "ratings.csv").returncode == 2
 
 
+def test_the_gate_refuses_a_shrunken_table_unless_forced(shop):
+    events, small = pd.read_csv(shop / "events.csv"), {"top": 3, "model": {"rank": 4}}
+    live = recoflow.run(events, **small)["published"]["generation"]
+    with pytest.raises(recoflow.GateError, match="events") as refused:
+        recoflow.run(events.tail(5000), **small)
+    assert refused.value.report["gate"]["passed"] is False
+    assert recoflow.status()["live"]["generation"] == live
+    assert recoflow.run(events.tail(5000), force=True, **small)["rating"]["rows"]["read"] == 5000
+    assert recoflow.status()["live"]["generation"] != live
+
+
 def test_threads_read_the_store_at_once(shop):
     recoflow.run(shop, top=3, model={"rank": 4})
     with ThreadPoolExecutor(8) as pool:
