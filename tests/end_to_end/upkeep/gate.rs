@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{shop_on, write_lists};
 use crate::shop::{Shop, refusal};
 
-pub const QUICK: &str = "--ranking als --rank 8 --iterations 3 --top 10";
+const QUICK: &str = "--ranking als --rank 8 --iterations 3 --top 10";
 
 /// The header and the first of every `step` rows.
 fn thinned(log: &str, step: usize) -> String {
@@ -54,11 +54,8 @@ fn a_small_log_does_not_trip_it() {
 fn a_model_that_has_learned_nothing_or_overflowed_is_refused() {
     let shop = Shop::generated(100_000);
     shop.fails("run shop/events.csv --ranking als --rank 8 --iterations 2 --alpha 1e38", 3, &["finite"]);
-    shop.fails(
-        "run shop/events.csv --ranking als --rank 8 --iterations 1 --objective spark-explicit",
-        3,
-        &["baseline"],
-    );
+    shop.settings("[ranking]\ntune = false\nsources = ['als']\n");
+    shop.fails("run shop/events.csv --ranking fixed --rank 8 --iterations 1 --objective spark-explicit", 3, &["baseline"]);
     assert!(shop.ok("status")["live"].is_null() && !shop.path("recoflow-data/model").exists());
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::gate::QUICK;
 use crate::servers::{PASSWORD, free_port};
 use crate::shop::{Shop, text};
 
@@ -22,7 +21,7 @@ fn every_run_leaves_a_page_on_which_text_stays_text() {
     let page = shop.read(&kept(&shop)[0]);
     assert!(page.contains("&lt;img") && page.contains("&lt;b&gt;.csv") && !page.contains("<img"));
 
-    let reports = [(); 2].map(|()| shop.ok(&format!("run shop/events.csv {QUICK}")));
+    let reports = [(); 2].map(|()| shop.ok("run shop/events.csv --rank 8 --top 10"));
     let [.., json, html] = &reports[1]["outputs"].as_array().unwrap()[..] else { panic!() };
     let (json, page) = (serde_json::from_str::<Value>(&shop.read(&text(json))).unwrap(), shop.read(&text(html)));
     assert_eq!((&json["version"], &json["report"]), (&1.into(), &reports[1]));

@@ -141,7 +141,8 @@ fn a_failure_is_retried_with_backoff_and_the_webhook_hears_of_trouble() {
 fn a_run_stops_cleanly_on_sigterm_or_when_its_lock_is_lost() {
     let redis = Server::redis();
     let (shop, shelf) = shop_with(&redis, "cron = '0 0 1 1 *'");
-    let (scheduler, lease) = (Scheduler::start(&shop, " --iterations 100000000"), shelf.key_for("lease", "schedule"));
+    shop.write("log.csv", log(20_000));
+    let (scheduler, lease) = (Scheduler::start(&shop, " --iterations 100000"), shelf.key_for("lease", "schedule"));
     wait_until("it runs", || redis.ask::<usize>("DBSIZE") >= 2);
     wait(shelf.one(Op::set(lease.clone(), "another's"))).unwrap();
     wait_until("it has stopped the run", || runs(&shelf).len() == 1);

@@ -37,6 +37,13 @@ pub struct Input {
     pub bytes: u64,
 }
 
+#[derive(Serialize)]
+struct Kept<'a> {
+    format: &'a str,
+    version: u32,
+    report: &'a Record,
+}
+
 impl Record {
     pub fn into_result(self) -> Result<Report> {
         self.error.map_or(Ok(self.report), Err)
@@ -93,7 +100,9 @@ impl Context {
 
     /// A warning if earlier runs of the same logs saw the same newest event, for longer than the settings allow.
     fn stalled_log(&self, run: &Run, earlier: &[Run]) -> Option<String> {
-        let own = run.measures.as_ref()?;
+        // Someone who runs the same log again by hand knows that.
+        let is_unattended = run.command == "schedule" || self.settings.schedule.webhook.is_some();
+        let own = run.measures.as_ref().filter(|_| is_unattended)?;
         let newest = own.newest_event?;
         let seen = |run: &Run| {
             Some((run.began, run.measures.as_ref().filter(|its| its.lineage == own.lineage)?.newest_event?))
@@ -136,8 +145,8 @@ impl Context {
         let files =
             ["json", "html"].map(|kind| folder.join(&format!("{}-{ending}.{kind}", began.strftime("%FT%H%M%S%.3fZ"))));
         record.report.outputs.extend(files.iter().map(ToString::to_string));
-        let json = json!({ "format": "recoflow-run", "version": 1, "report": record });
-        files[0].write(format!("{json:#}\n").as_bytes())?;
+        let json = serde_json::to_string_pretty(&Kept { format: "recoflow-run", version: 1, report: record });
+        files[0].write((json.map_err(|e| Error::Failed(e.to_string()))? + "\n").as_bytes())?;
         files[1].write(super::page::page(record, earlier).as_bytes())?;
 
         let is_report = |name: &String| {

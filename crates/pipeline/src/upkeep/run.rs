@@ -1,5 +1,7 @@
 //! `run`, as its driver sees it: logs to published lists.
 
+use std::fs::File;
+
 use recoflow_data::read::Origin;
 use recoflow_data::storage::{Location, Output};
 use recoflow_data::time::Clock;
@@ -13,6 +15,7 @@ use crate::batch::finish_model;
 use crate::job::Job;
 use crate::ranked::Plan;
 use crate::report::{Quality, Report};
+use crate::service::erase_files;
 use crate::{Context, Error, Result};
 
 impl Context {
@@ -77,12 +80,24 @@ impl Context {
         self.go_live(shelf, &mut generation, &outcome.hot, record)?;
 
         // The model is replaced last, so that it is always one whose lists went live.
-        let kept = finish_model(model_output, &mut outcome, &plan.checkpoints).and_then(|()| {
+        let kept = self.replace_model(|| finish_model(model_output, &mut outcome, &plan.checkpoints), &generation);
+        let kept = kept.and_then(|()| {
             record.report.outputs.push(model.to_string());
             plan.conclude(self, &mut record.report)
         });
         let tidied = self.tidy(shelf, record);
         kept.map_err(|error| Error::Failed(format!("the lists are live, but {error}"))).and(tidied)
+    }
+
+    /// Swaps the model in, and erases from it those who were erased while it trained.
+    fn replace_model(&self, swap: impl FnOnce() -> Result<()>, generation: &Generation<'_>) -> Result<()> {
+        // An erasure that is under way would write the old model back.
+        let turn = File::create(self.settings.dir().join("erasure.lock")).and_then(|file| file.lock().map(|()| file));
+        let turn = turn.map_err(|e| Error::Failed(format!("cannot lock the model: {e}")))?;
+        swap()?;
+        drop(turn);
+        let erased = generation.erased_users().map_err(store_error)?;
+        erased.iter().try_for_each(|user| erase_files(self.settings.dir(), user).map(drop))
     }
 
     fn measures(&self, plan: &Plan, report: &Report) -> Measures {
