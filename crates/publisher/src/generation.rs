@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use recoflow_data::{lock, time};
 use serde_json::json;
 
@@ -14,6 +15,8 @@ use crate::{
     Batch, Erasures, Error, Measures, Op, Patience, Receipt, Result, Shelf, Subject, Summary, Template, Ticket, Writer,
     wait,
 };
+
+const COUNT_STEP: usize = 2000;
 
 /// How a generation is published.
 #[derive(Clone, Debug, Default)]
@@ -157,8 +160,13 @@ impl<'a> Generation<'a> {
                     |id: &&str| subject.is_user() && erased.has(id),
                 );
                 wait(shelf.run(ids.iter().filter(is_erased).map(key).map(Op::Delete).collect()))?;
-                let keys = Vec::from_iter(ids.iter().filter(|id| !is_erased(id)).map(key));
-                missing += keys.len() - wait(shelf.store.count(&keys, shelf.patience))?;
+                // The server counts one part while the next is spelled out.
+                let absent = async |first: usize| {
+                    let part = (first..ids.len()).take(COUNT_STEP).map(|i| ids.get(i));
+                    let keys = Vec::from_iter(part.filter(|id| !is_erased(id)).map(key));
+                    Ok::<_, Error>(keys.len() - shelf.store.count(&keys, shelf.patience).await?)
+                };
+                missing += wait(try_join_all((0..ids.len()).step_by(COUNT_STEP).map(|first| absent(first))))?.iter().sum::<usize>();
                 Ok(())
             })?;
         }

@@ -20,6 +20,11 @@ impl Key {
         Key { text, name_at }
     }
 
+    /// A key of a Redis server, where scopes mean nothing.
+    pub(crate) fn whole(text: String) -> Key {
+        Key { text, name_at: 0 }
+    }
+
     /// As a Redis client spells it.
     pub fn as_str(&self) -> &str {
         &self.text

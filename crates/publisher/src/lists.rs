@@ -115,20 +115,39 @@ impl Batch {
 
 /// Encodes lists of the same items, each of which is escaped once.
 pub struct ListEncoder {
-    /// Each item as a JSON string and a comma.
-    items: Ids,
+    /// Each item as a JSON string and a comma, and then padding.
+    text: Vec<u8>,
+    /// Where each starts, and where the last ends.
+    starts: Vec<usize>,
 }
+
+/// A copy of this fixed width, cut back afterwards, is several times faster than one of the item's own length.
+const SHORT_ITEM: usize = 16;
 
 impl ListEncoder {
     pub fn new(items: &Ids) -> ListEncoder {
-        ListEncoder { items: items.iter().map(|id| format!("{},", serde_json::Value::from(id))).collect() }
+        let (mut text, mut starts) = (Vec::new(), vec![0]);
+        for id in items.iter() {
+            text.extend(serde_json::Value::from(id).to_string().bytes().chain([b',']));
+            starts.push(text.len());
+        }
+        text.extend([0; SHORT_ITEM]);
+        ListEncoder { text, starts }
     }
 
     /// Replaces what `json` holds with the list of these rows of the items.
     pub fn encode(&self, items: impl IntoIterator<Item = u32>, json: &mut Vec<u8>) {
         json.clear();
         json.push(b'[');
-        items.into_iter().for_each(|item| json.extend_from_slice(self.items.get(item as usize).as_bytes()));
+        for item in items {
+            let (start, end) = (self.starts[item as usize], self.starts[item as usize + 1]);
+            let length = json.len() + end - start;
+            match self.text[start..].first_chunk::<SHORT_ITEM>().filter(|_| end - start <= SHORT_ITEM) {
+                Some(padded) => json.extend_from_slice(padded),
+                None => json.extend_from_slice(&self.text[start..end]),
+            }
+            json.truncate(length);
+        }
         json.pop_if(|last| *last == b',');
         json.push(b']');
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::try_join;
 use recoflow_data::hash_id;
 
 use crate::store::{Cursor, Store};
@@ -78,10 +79,12 @@ impl Shelf {
     /// Redis looks at all its keys for this, so it is for upkeep only.
     pub async fn scan(&self, start: &str, mut each: impl AsyncFnMut(Vec<Key>) -> Result<()>) -> Result<()> {
         let (start, mut cursor) = ([&self.scope, start].concat(), Cursor::default());
+        let mut keys = Vec::new();
         while !cursor.is_done {
-            each(self.store.scan(&start, &mut cursor, self.patience).await?).await?;
+            // The server looks for the next keys while these are dealt with.
+            keys = try_join(self.store.scan(&start, &mut cursor, self.patience), each(keys)).await?.0;
         }
-        Ok(())
+        each(keys).await
     }
 
     /// `prefix:NAME`, for a name that the program chooses. With a `:` in it, it could be a key of another prefix.

@@ -26,7 +26,7 @@ pub enum TemplateKind {
 }
 
 pub(crate) fn key_in(pattern: &str, user: &str) -> Key {
-    Key::new(&[], &pattern.replacen(USER, user, 1))
+    Key::whole(pattern.replacen(USER, user, 1))
 }
 
 impl Template {

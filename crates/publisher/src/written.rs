@@ -8,7 +8,7 @@ use recoflow_data::Ids;
 use crate::{Batch, Error, Result, Subject};
 
 /// Ids that are read back together.
-const STEP: usize = 20_000;
+const STEP: usize = 50_000;
 
 /// What a batch held, without its values.
 #[derive(Clone, Debug, PartialEq, Eq)]

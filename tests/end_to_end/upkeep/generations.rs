@@ -113,3 +113,24 @@ fn workers_write_their_own_lists_to_a_store_that_they_were_given() {
     redis.ask::<()>("ACL SETUSER driver resetkeys %R~* ~*current* ~*:runs ~*:hot ~*:meta");
     run(&workers[..2]);
 }
+
+#[test]
+fn lists_are_the_same_for_any_order_of_rows_and_any_number_of_files() {
+    let (shop, users) = (Shop::new(), ["1", "12", "12345678", "123456789", "123456780"]);
+    let item = |user: usize, rank: usize| format!("{}{rank}", "x".repeat(user * 4));
+    // Each list is longer than a block of rows, so even the sorted table has it in pieces.
+    let row = |i: usize| format!("{},{},{}\n", users[i / 40_000], item(i / 40_000, i % 40_000), i % 40_000);
+    let mut rows = Vec::from_iter((0..200_000).map(row));
+    shop.write("sorted/all.csv", "user,item,rank\n".to_owned() + &rows.concat());
+    fastrand::Rng::with_seed(1).shuffle(&mut rows);
+    for (i, some) in rows.chunks(70_000).enumerate() {
+        shop.write(&format!("shuffled/{i}.csv"), "user,item,rank\n".to_owned() + &some.concat());
+    }
+    let shelf = Shelf::open("embedded", &shop.path("recoflow-data/store"), "recoflow").unwrap();
+    for table in ["sorted", "shuffled"] {
+        shop.ok(&format!("publish {table} --threads 3"));
+        for (i, user) in users.iter().enumerate() {
+            assert!(shelf.list_for(user).unwrap().unwrap().items.into_iter().eq((0..40_000).map(|rank| item(i, rank))));
+        }
+    }
+}

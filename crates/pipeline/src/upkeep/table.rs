@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use recoflow_data::read::{Kind, Origin, Reject, Role, Rows, Share, Source, Table, Wanted};
+use recoflow_data::read::{Kind, Origin, Reject, Role, Rows, Share, Source, Span, Table, Wanted};
 use recoflow_data::{Error, Ids, Interner, MAX_ID_BYTES, Progress, Result, Spelled};
 
 const RANK: Role = Role::new("rank", Kind::Number, &["rank position"]);
@@ -25,11 +25,17 @@ pub(super) struct Lists {
 #[derive(Default)]
 struct Block {
     subjects: Ids,
-    /// Of each stretch, its rows and their length as JSON.
-    sizes: Vec<(Range<u32>, u32)>,
+    extents: Vec<Extent>,
     items: Vec<u32>,
-    /// Lower is better.
+    /// Of each row; lower is better. Empty if every stretch counts up by one, as ranks mostly do.
     orders: Vec<f32>,
+}
+
+struct Extent {
+    rows: Range<u32>,
+    first_order: f32,
+    /// Its length as JSON.
+    bytes: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +45,16 @@ pub(super) struct Stretch {
     index: u32,
 }
 
+/// Short cells are compared as words, which is several times faster than a call to compare bytes.
+#[inline(always)]
+fn is_same(text: &[u8], a: Span, b: Span) -> bool {
+    let word = |span: Span| text[span.start as usize..].first_chunk().map(|eight| u64::from_le_bytes(*eight));
+    match (a.range().len(), word(a), word(b)) {
+        (length @ 1..=8, Some(x), Some(y)) => length == b.range().len() && (x ^ y) << (64 - 8 * length) == 0,
+        _ => text[a.range()] == text[b.range()],
+    }
+}
+
 impl Block {
     fn read(rows: &Rows, by_rank: bool, known: &mut Interner) -> Result<Block> {
         if let Some(Reject { line, reason }) = rows.rejects.first() {
@@ -46,26 +62,36 @@ impl Block {
         }
         let wrong = |row, what: &str| Error::Data(format!("line {}: {what}", rows.line(row)));
         let [subjects, items] = [0, 1].map(|column| rows.columns[column].spans().unwrap_or_default());
-        let (items_room, orders_room) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
-        let (mut block, mut start) = (Block { items: items_room, orders: orders_room, ..Block::default() }, 0);
-        for stretch in subjects.chunk_by(|a, b| rows.text[a.range()] == rows.text[b.range()]) {
-            let (range, mut bytes) = (start..start + stretch.len(), 0);
-            for row in range.clone() {
-                let Ok(Some(order)) = rows.number(2, row, None) else {
-                    return Err(wrong(row, "it has no `rank` or `score` that is a number"));
-                };
-                if [stretch[0], items[row]].iter().any(|id| !(1..=MAX_ID_BYTES).contains(&id.range().len())) {
-                    return Err(wrong(row, "an id is empty, or too long"));
-                }
-                bytes += items[row].range().len() as u32 + 3;
-                block.items.push(known.number(Spelled::new(&rows.text, items[row].range())));
-                block.orders.push(if by_rank { order as f32 } else { -order as f32 });
-            }
-            block.subjects.push(rows.str(0, start));
-            block.sizes.push((range.start as u32..range.end as u32, bytes));
-            start = range.end;
+        let (mut block, mut orders) = (Block::default(), vec![0.0; rows.len()]);
+        for (row, order) in orders.iter_mut().enumerate() {
+            let Ok(Some(number)) = rows.number(2, row, None) else {
+                return Err(wrong(row, "it has no `rank` or `score` that is a number"));
+            };
+            *order = if by_rank { number as f32 } else { -number as f32 };
         }
-        Ok(block)
+        let is_wrong = |id: &Span| !(1..=MAX_ID_BYTES).contains(&id.range().len());
+        if let Some(row) = subjects.iter().zip(items).position(|(subject, item)| is_wrong(subject) | is_wrong(item)) {
+            return Err(wrong(row, "an id is empty, or too long"));
+        }
+        block.items = items.iter().map(|item| known.number(Spelled::new(&rows.text, item.range()))).collect();
+        let (mut start, mut counts_up) = (0, true);
+        for stretch in subjects.chunk_by(|a, b| is_same(&rows.text, *a, *b)) {
+            let (end, first_order) = (start + stretch.len(), orders[start]);
+            let bytes = items[start..end].iter().map(|item| item.end - item.start + 3).sum();
+            counts_up &= orders[start..end].windows(2).fold(true, |all, pair| all & (pair[1] - pair[0] == 1.0));
+            block.subjects.push(rows.str(0, start));
+            block.extents.push(Extent { rows: start as u32..end as u32, first_order, bytes });
+            start = end;
+        }
+        Ok(if counts_up { block } else { Block { orders, ..block } })
+    }
+
+    /// A stretch's items, and their orders.
+    fn rows(&self, index: u32) -> (&[u32], impl Iterator<Item = f32>) {
+        let Extent { rows, first_order, .. } = &self.extents[index as usize];
+        let rows = rows.start as usize..rows.end as usize;
+        let order = move |(i, row): (usize, usize)| self.orders.get(row).copied().unwrap_or(first_order + i as f32);
+        (&self.items[rows.clone()], rows.enumerate().map(order))
     }
 }
 
@@ -125,7 +151,7 @@ impl Lists {
 
     /// The length of each list's id, and about that of its JSON.
     pub fn sizes(&self) -> impl Iterator<Item = (usize, usize)> {
-        let bytes = |part: &Stretch| self.blocks[part.block as usize].sizes[part.index as usize].1 as usize;
+        let bytes = |part: &Stretch| self.blocks[part.block as usize].extents[part.index as usize].bytes as usize;
         self.split(&self.stretches).map(move |parts| (self.subject(&parts[0]).len(), parts.iter().map(bytes).sum()))
     }
 
@@ -157,19 +183,17 @@ impl Settler<'_> {
     /// Passes each list of a group to `each`, best first. An item that a list names twice keeps its better place.
     pub fn settle(&mut self, group: &[Stretch], mut each: impl FnMut(&str, &[u32])) {
         let (lists, mut entries, mut list) = (self.lists, Vec::new(), Vec::new());
-        let rows = |part: &Stretch| {
-            let block = &lists.blocks[part.block as usize];
-            let Range { start, end } = block.sizes[part.index as usize].0;
-            (&block.orders[start as usize..end as usize], &block.items[start as usize..end as usize])
-        };
+        let rows = |part: &Stretch| lists.blocks[part.block as usize].rows(part.index);
         for parts in lists.split(group) {
             list.clear();
-            match (parts.len(), rows(&parts[0])) {
-                (1, (orders, items)) if orders.is_sorted_by(|a, b| a < b) => list.extend_from_slice(items),
-                _ => {
-                    entries.extend(parts.iter().map(rows).flat_map(|(orders, items)| orders.iter().zip(items)));
+            let (items, orders) = rows(&parts[0]);
+            let counts_up = lists.blocks[parts[0].block as usize].orders.is_empty();
+            match parts.len() == 1 && (counts_up || orders.is_sorted_by(|a, b| a < b)) {
+                true => list.extend_from_slice(items),
+                false => {
+                    entries.extend(parts.iter().map(rows).flat_map(|(items, orders)| orders.zip(items)));
                     let tie = |item: &u32| lists.ties[*item as usize];
-                    entries.sort_unstable_by(|a, b| a.0.total_cmp(b.0).then_with(|| tie(a.1).cmp(&tie(b.1))));
+                    entries.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| tie(a.1).cmp(&tie(b.1))));
                     list.extend(entries.drain(..).map(|(_, item)| item));
                 }
             }

@@ -147,9 +147,10 @@ impl Server {
         let mut words = redis::cmd("SCAN");
         let at = if cursor.at.is_empty() { b"0" } else { &cursor.at[..] };
         words.arg(at).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_KEYS);
-        let (next, keys): (Vec<u8>, Vec<Vec<u8>>) = self.ask(cursor.node, words, patience).await?;
+        let (next, keys): (Vec<u8>, Vec<Value>) = self.ask(cursor.node, words, patience).await?;
         cursor.node += usize::from(next == b"0");
         (cursor.at, cursor.is_done) = (next, cursor.node >= self.primaries());
-        Ok(keys.iter().filter_map(|key| Some(Key::new(&[], str::from_utf8(key).ok()?))).collect())
+        let key = |value| if let Value::BulkString(bytes) = value { String::from_utf8(bytes).ok() } else { None };
+        Ok(keys.into_iter().filter_map(key).map(Key::whole).collect())
     }
 }
