@@ -9,6 +9,7 @@ import urllib.request
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+from binary import recoflow
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
@@ -62,13 +63,16 @@ def views():
 
     press("#simulate")
     shows("feed", "events")
-    wait(lambda: len(browser.find_elements(By.CSS_SELECTOR, "svg.chart")) == 3)
+    wait(lambda: len(browser.find_elements(By.CSS_SELECTOR, "svg.chart")) == 2)
     press("a[href='#experiments']")
     shows("blend-or-als", "Clicks: plain-als against blend")
     press("#simulate")
     picture("experiments")
     press("nav a[href='#overview']")
-    shows("Live generation")
+    shows("Live generation", "best baseline")
+    picture("first-run")
+    recoflow("run --config recoflow-data/demo/recoflow.toml")
+    wait(lambda: len(browser.find_elements(By.CSS_SELECTOR, "svg.chart circle")) == 4)
     picture("overview")
 
     user = next(u for u in overview["demo_users"] if ask(f"v1/users/{u}/recommendations")["variant"] == "blend")

@@ -40,6 +40,11 @@ function quality(runs) {
     of("served, with its 95% interval", "accent", ({ ndcg, margin }) => ({ value: ndcg, low: Math.max(0, ndcg - margin), high: ndcg + margin })),
     of("best baseline", "second", ({ baseline }) => ({ value: baseline, low: baseline, high: baseline })),
   ];
+  if (scored.length === 1) {
+    const most = Math.max(...series.map(({ points }) => points[0].high));
+    const cells = ({ name, tone, points: [{ value, low, high }] }) => [name, bar({ mean: value, low: low < high ? low : null, high }, most, tone), score(value)];
+    return card("Quality, NDCG@10", "on held-out events; from the second run on, over time", table(["Lists", "", "#NDCG@10"], series.map(cells)));
+  }
   return plot("Quality, NDCG@10", series, scored.at(-1)?.began - scored[0]?.began > 3600e3 ? moment : clock, "No run has been scored.");
 }
 

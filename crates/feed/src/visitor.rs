@@ -115,6 +115,8 @@ pub struct Visitor<'a> {
     pub fresh: Option<Fresh>,
     published: Option<Vec<u8>>,
     sources: Vec<u8>,
+    /// What they did lately, where only the generation before knows of it yet. Those items must not come back meanwhile.
+    lately: Option<Person>,
 }
 
 impl<'a> Visitor<'a> {
@@ -132,15 +134,20 @@ impl<'a> Visitor<'a> {
             let snapshot = service.watcher.snapshot();
             let keys =
                 [Subject::Fresh, list, Subject::Sources].map(|of| shelf.list_key(&snapshot.generation, of, user));
-            let mut values = shelf.run(keys.into_iter().chain(also.cloned()).map(Op::Get).collect()).await?.into_iter();
-            let [fresh, published, sources, other] = [(); 4].map(|()| values.next().and_then(|reply| reply.bytes()));
+            let stale = snapshot.just_replaced.as_ref().map(|before| shelf.list_key(before, Subject::Fresh, user));
+            let keys = keys.into_iter().chain(also.cloned()).chain(stale);
+            let mut values = shelf.run(keys.map(Op::Get).collect()).await?.into_iter().map(|reply| reply.bytes());
+            let [fresh, published, sources] = [(); 3].map(|()| values.next().flatten());
+            let (other, stale) = (also.and_then(|_| values.next()?), values.next().flatten());
             if (published.is_none() || sources.is_none() && !snapshot.is_bare) && is_gone(service, &snapshot).await? {
                 service.watcher.refresh().await?;
                 continue;
             }
             let read = |bytes: Vec<u8>| Fresh::from_bytes(&bytes).map_err(|e| Error::unreadable("a real-time list", e));
             let (fresh, sources) = (fresh.map(read).transpose()?, sources.unwrap_or_default());
-            return Ok((Visitor { service, user, kind, snapshot, fresh, published, sources }, other));
+            let stale = stale.filter(|_| fresh.is_none() && kind != Kind::Frequent).map(read).transpose()?;
+            let lately = stale.and_then(|stale| snapshot.ranker.person(&[], &stale.recent, None).ok());
+            return Ok((Visitor { service, user, kind, snapshot, fresh, published, sources, lately }, other));
         }
     }
 
@@ -180,6 +187,7 @@ impl<'a> Visitor<'a> {
 
     /// `goes_on` says whether to go past the end of a bare list, whose publisher alone knows what the user has seen.
     pub async fn gather(&self, gathering: &mut Gathering<'_>, variant: Option<&Variant>, goes_on: bool) -> Result<()> {
+        self.lately.iter().for_each(|person| gathering.skip_seen_by(person));
         let (sources, ranking) = match self.kind {
             Kind::Personal => variant.map_or((None, None), |variant| (variant.sources.as_deref(), variant.ranking)),
             Kind::Hot => (Some(&[Source::Hot][..]), None),

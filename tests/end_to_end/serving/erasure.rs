@@ -28,15 +28,15 @@ fn is_in_model(shop: &Shop) -> bool {
 /// The keys that have the user in their name or value.
 fn traces(redis: &Server) -> Vec<String> {
     redis.ask::<()>("CONFIG SET rdbcompression no");
-    let holds = |key: &String| {
-        let value: Option<Vec<u8>> = redis.ask(&format!("DUMP {key}"));
-        key.contains(USER) || String::from_utf8_lossy(&value.unwrap_or_default()).contains(USER)
-    };
-    // A stream keeps a deleted entry's bytes until its block is freed, so its entries are read.
-    let is_trace = |key: &String| match &*redis.ask::<String>(&format!("TYPE {key}")) {
-        "stream" => format!("{:?}", redis.ask::<Vec<(String, Vec<Vec<u8>>)>>(&format!("XRANGE {key} - +")))
-            .contains(format!("{:?}", USER.as_bytes()).trim_matches(['[', ']'])),
-        _ => holds(key),
+    let mut connection = redis::Client::open(redis.redis_url()).unwrap().get_connection().unwrap();
+    let is_trace = |key: &String| {
+        // A stream keeps a deleted entry's bytes until its block is freed, so its entries are read instead.
+        let entries = redis::cmd("XRANGE").arg(key).arg("-").arg("+").query::<Vec<(String, Vec<Vec<u8>>)>>(&mut connection);
+        let bytes = match entries {
+            Ok(entries) => entries.into_iter().flat_map(|(_, fields)| fields.concat()).collect(),
+            Err(_) => redis::cmd("DUMP").arg(key).query::<Vec<u8>>(&mut connection).unwrap(),
+        };
+        key.contains(USER) || String::from_utf8_lossy(&bytes).contains(USER)
     };
     redis.ask::<Vec<String>>("KEYS *").into_iter().filter(is_trace).collect()
 }

@@ -87,7 +87,8 @@ fn changes_move_an_item_and_add_new_ones() {
 #[test]
 fn a_purchase_leaves_every_list_of_the_buyer_alone() {
     let shop = Shop::new();
-    train(&shop, "");
+    let first = train(&shop, "");
+    shop.ok("run");
     let (serving, customers) = (Serving::start(&shop), customers(&shop));
     let user = &customers[100].0;
     // The queue has it waiting when it is bought.
@@ -108,4 +109,11 @@ fn a_purchase_leaves_every_list_of_the_buyer_alone() {
     }
     assert!(!serving.drain(user, "personal").contains(&item) && serving.drain("other", "personal").contains(&item));
     wait_until("the counter moves", || collections() > before);
+
+    // It stays away even before the real-time layer, which this server lacks, has got to another generation.
+    drop(serving);
+    let serving = Serving::start(shop.settings(&(shop.read("recoflow.toml") + "\n[realtime]\nin_serve = false")));
+    shop.ok("rollback");
+    serving.follow(&first);
+    assert!(!serving.list(&format!("/v1/users/{user}/recommendations?count=1000")).contains(&item));
 }

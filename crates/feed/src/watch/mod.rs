@@ -183,7 +183,8 @@ impl Watcher {
         let (published_hot, is_bare) = (hot.map_err(|e| Error::unreadable("the hot list", e))?.into(), blob.is_none());
         let read = |blob: Vec<u8>| Ranker::from_bytes(&blob).map_err(|e| Error::unreadable("the ranker", e));
         let ranker = off_runtime(move || blob.map_or_else(|| Ok(Ranker::empty()), read)).await?;
-        Ok(Base { generation, summary, ranker, is_bare, published_hot })
+        let replaced = Some((self.snapshot().generation.clone(), Instant::now()));
+        Ok(Base { generation, summary, ranker, is_bare, published_hot, replaced })
     }
 }
 

@@ -1,6 +1,7 @@
 //! What is the same for all users, at one moment.
 
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use recoflow_data::catalog::Item;
@@ -13,6 +14,9 @@ use crate::listing::Listing;
 /// The length of the hot list that is kept ready.
 const HOT: usize = 200;
 
+/// How long the real-time layer is given to write its lists for a new generation.
+const REPLAY: Duration = Duration::from_secs(60);
+
 /// The live generation, with the catalogue's changes and the stream's counters on top.
 #[derive(Clone)]
 pub(super) struct Base {
@@ -21,6 +25,8 @@ pub(super) struct Base {
     pub ranker: Ranker,
     pub is_bare: bool,
     pub published_hot: Arc<[String]>,
+    /// The generation that was served before, and until when.
+    pub replaced: Option<(String, Instant)>,
 }
 
 pub struct Snapshot {
@@ -34,6 +40,8 @@ pub struct Snapshot {
     /// The hidden items that the ranker knows, by its numbers.
     pub hidden_numbers: Vec<u32>,
     pub(crate) published_hot: Arc<[String]>,
+    /// The generation that was served before, while the real-time layer may still be replaying into this one.
+    pub(crate) just_replaced: Option<String>,
     hot: OnceLock<Listing>,
 }
 
@@ -45,15 +53,17 @@ impl Base {
             ranker: Ranker::empty(),
             is_bare: true,
             published_hot: Arc::new([]),
+replaced: None,
         }
     }
 }
 
 impl Snapshot {
     pub(super) fn new(base: Base, hidden: Arc<HashSet<String>>) -> Snapshot {
-        let Base { generation, summary, ranker, is_bare, published_hot } = base;
+        let Base { generation, summary, ranker, is_bare, published_hot, replaced } = base;
+let just_replaced = replaced.filter(|(_, at)| at.elapsed() < REPLAY).map(|(name, _)| name);
         let hidden_numbers = hidden.iter().filter_map(|id| ranker.find(id)).collect();
-        Snapshot { generation, summary, ranker, is_bare, hidden, hidden_numbers, published_hot, hot: OnceLock::new() }
+        Snapshot { generation, summary, ranker, is_bare, hidden, hidden_numbers, published_hot, just_replaced, hot: OnceLock::new() }
     }
 
     /// Whether an item may be shown to anyone. One that the catalogue lacks is in no category.
