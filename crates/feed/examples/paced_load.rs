@@ -58,7 +58,11 @@ async fn main() -> Result<(), Failure> {
         let due = if rate > 0.0 { (began.elapsed().as_secs_f64() * rate) as usize } else { times.len() + PLACES };
         while times.len() + running.len() < due {
             let user = users[fastrand::usize(..users.len())];
-            running.spawn(time(client.clone(), request(&address, protocol == "grpc", call == "feed", user)?, Instant::now()));
+            running.spawn(time(
+                client.clone(),
+                request(&address, protocol == "grpc", call == "feed", user)?,
+                Instant::now(),
+            ));
         }
         if rate > 0.0 {
             tokio::time::sleep(Duration::from_micros(1)).await;

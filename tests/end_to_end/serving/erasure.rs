@@ -31,7 +31,8 @@ fn traces(redis: &Server) -> Vec<String> {
     let mut connection = redis::Client::open(redis.redis_url()).unwrap().get_connection().unwrap();
     let is_trace = |key: &String| {
         // A stream keeps a deleted entry's bytes until its block is freed, so its entries are read instead.
-        let entries = redis::cmd("XRANGE").arg(key).arg("-").arg("+").query::<Vec<(String, Vec<Vec<u8>>)>>(&mut connection);
+        let entries =
+            redis::cmd("XRANGE").arg(key).arg("-").arg("+").query::<Vec<(String, Vec<Vec<u8>>)>>(&mut connection);
         let bytes = match entries {
             Ok(entries) => entries.into_iter().flat_map(|(_, fields)| fields.concat()).collect(),
             Err(_) => redis::cmd("DUMP").arg(key).query::<Vec<u8>>(&mut connection).unwrap(),
@@ -86,4 +87,18 @@ fn the_command_reaches_the_generation_that_a_rollback_brings_back() {
     assert_eq!(shop.ok(&format!("show {USER}"))["source"], "hot");
     assert!(!is_in_model(&shop) && others_list() == before);
     assert_eq!(shop.ok(&format!("forget {USER}"))["models"], 0);
+}
+
+#[test]
+fn it_works_before_the_first_publish() {
+    let redis = Server::redis();
+    let shop = shop_on(&redis.redis_url());
+    let serving = Serving::start(&shop);
+    let events =
+        [(USER, "A"), ("other", "B")].map(|(user, item)| json!({"user": user, "item": item, "action": "click"}));
+    serving.send("POST /v1/events", json!(events)).ok();
+    wait_until("the click is applied", || traces(&redis).iter().any(|key| key.contains(":live:")));
+    wait_until("the other item is offered", || ids(&serving.page(USER, json!({}))) == ["B"]);
+    shop.ok(&format!("forget {USER}"));
+    assert_eq!(traces(&redis), [""; 0]);
 }

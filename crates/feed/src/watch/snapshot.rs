@@ -53,7 +53,7 @@ impl Base {
             ranker: Ranker::empty(),
             is_bare: true,
             published_hot: Arc::new([]),
-replaced: None,
+            replaced: None,
         }
     }
 }
@@ -61,9 +61,19 @@ replaced: None,
 impl Snapshot {
     pub(super) fn new(base: Base, hidden: Arc<HashSet<String>>) -> Snapshot {
         let Base { generation, summary, ranker, is_bare, published_hot, replaced } = base;
-let just_replaced = replaced.filter(|(_, at)| at.elapsed() < REPLAY).map(|(name, _)| name);
+        let just_replaced = replaced.filter(|(_, at)| at.elapsed() < REPLAY).map(|(name, _)| name);
         let hidden_numbers = hidden.iter().filter_map(|id| ranker.find(id)).collect();
-        Snapshot { generation, summary, ranker, is_bare, hidden, hidden_numbers, published_hot, just_replaced, hot: OnceLock::new() }
+        Snapshot {
+            generation,
+            summary,
+            ranker,
+            is_bare,
+            hidden,
+            hidden_numbers,
+            published_hot,
+            just_replaced,
+            hot: OnceLock::new(),
+        }
     }
 
     /// Whether an item may be shown to anyone. One that the catalogue lacks is in no category.
