@@ -167,21 +167,21 @@ impl Follower {
         }
         let mut tail = Tail::open(path, file)?;
         let kept = ask(inlet, tail.marks.all().map(|mark| Op::GetField(positions(inlet), field(mark))).collect()).await;
-        let mut kept = Vec::from_iter(kept.into_iter().filter_map(|reply| Position::from_bytes(&reply.bytes()?)));
+        let read = |(reply, mark): (Reply, u64)| Some((Position::from_bytes(&reply.bytes()?)?, mark));
+        let mut kept = Vec::from_iter(kept.into_iter().zip(tail.marks.all()).filter_map(read));
         kept.sort();
         let is_fresh = (time::now() - file.modified / 1_000_000).abs() < COPYING;
-        if is_fresh && unknown == Unknown::Read && kept.last().is_some_and(|last| last.offset > file.size) {
+        if is_fresh && unknown == Unknown::Read && kept.last().is_some_and(|(last, _)| last.offset > file.size) {
             return Ok(());
         }
-        let known = kept.into_iter().rev().find(|&position| tail.has(position).unwrap_or(false));
+        let known = kept.into_iter().rev().find(|&(position, _)| tail.has(position).unwrap_or(false));
         match (known, unknown) {
-            (Some(position), _) => tail.position = position,
+            (Some((position, _)), _) => tail.position = position,
             (None, Unknown::Read) => {}
             (None, Unknown::SkipToEnd) => tail.skip()?,
             (None, Unknown::Ignore) => return Ok(()),
         }
-        let kept = known.map(|_| tail.mark());
-        self.open.push((tail, kept));
+        self.open.push((tail, known.map(|(_, mark)| mark)));
         if unknown == Unknown::SkipToEnd {
             self.keep_position(self.open.len() - 1, inlet).await;
         }

@@ -56,6 +56,8 @@ pub(super) struct Tail {
     pub input: Input,
     /// Where the text begins. A writer that does not append leaves a hole of zeros when its file is cut.
     base: u64,
+    /// Where the first record begins, below any header.
+    first: u64,
     pub marks: Marks,
     reader: Option<MessageReader>,
     pub position: Position,
@@ -72,7 +74,7 @@ impl Tail {
         }
         let (input, marks, position, idle_since) =
             (input.clone(), Marks::default(), Position::default(), Instant::now());
-        let mut tail = Tail { file, input, base: 0, marks, reader: None, position, settled: None, idle_since };
+        let mut tail = Tail { file, input, base: 0, first: 0, marks, reader: None, position, settled: None, idle_since };
         tail.find_text()?;
         Ok(tail)
     }
@@ -112,7 +114,7 @@ impl Tail {
 
     /// The mark under which the position is kept.
     pub fn mark(&self) -> u64 {
-        self.marks.at(self.position.offset.saturating_sub(self.base + 1))
+        self.marks.at(self.position.offset.saturating_sub(self.base + 1).max(self.first))
     }
 
     /// Passes over all the whole lines that the file has.
@@ -145,9 +147,11 @@ impl Tail {
         if self.settled == state {
             return Ok(Step::Waiting);
         }
-        if self.reader.is_none() || !self.marks.is_complete() {
-            // Until something has been read, a cut would go unnoticed.
-            self.base = if self.position.offset == 0 { 0 } else { self.base };
+        if self.position.offset == 0 {
+            // Until something has been read, a cut goes unnoticed.
+            self.base = 0;
+        }
+        if self.position.offset == 0 || !self.marks.is_complete() {
             self.find_text()?;
         }
         if self.reader.is_none() {
@@ -157,10 +161,12 @@ impl Tail {
                 self.settled = state;
                 return found.map(|_| Step::Waiting).map_err(|e| e.within(&input.location).into());
             };
-            self.reader = Some(reader);
-            if self.position.offset < self.base + first as u64 {
-                self.position = self.at(self.base + first as u64)?;
+            (self.reader, self.first) = (Some(reader), first as u64);
+            if self.position.offset < self.base + self.first {
+                self.position = self.at(self.base + self.first)?;
             }
+            // The position is kept before anything is read, so that the file is known after a kill and a rotation.
+            return Ok(Step::Moved);
         }
         let (Some(reader), start) = (&self.reader, self.position.offset) else { return Ok(Step::Waiting) };
         let mut text = self.lines(start, size, CHUNK)?;
