@@ -116,7 +116,7 @@ fn through_gate(mechanism: &str) {
     for refused in [login(right), trust("stranger.pem") + &login(right), trust("ca.pem") + &login(wrong)] {
         let host = Host::new(&shop, &kafka.source(&refused));
         let _inflow = host.start();
-        assert!(!host.wait_for_note("Kafka at").contains("hunter"));
+        assert!(!host.wait_for_note("Kafka: ").contains("hunter"));
         assert_eq!(host.deliveries(), 0);
     }
     let host = Host::new(&shop, &kafka.source(&(trust("ca.pem") + &login(right))));

@@ -1,6 +1,7 @@
 //! Events from Kafka, Redis streams and growing files, and their archive.
 
 mod archive;
+mod closing;
 mod files;
 mod kafka;
 mod messages;

@@ -119,7 +119,7 @@ impl Follower {
         let (old, newest) = files.split_at(files.len().saturating_sub(MAX_OPEN));
         for file in old {
             self.adopt(file, inlet, unknown).await;
-            let Some(at) = self.open.iter().position(|(tail, _)| tail.input.identity == file.identity) else {
+            let Some(at) = self.open.iter().position(|(tail, _)| tail.is(file)) else {
                 continue;
             };
             while let Step::Moved = self.step(at, inlet).await {}
@@ -152,7 +152,7 @@ impl Follower {
 
     /// Opens a file that is not open, and goes to the position that is kept for its contents.
     async fn adopt(&mut self, file: &Input, inlet: &Inlet, unknown: Unknown) {
-        let is_open = self.open.iter().any(|(tail, _)| tail.input.identity == file.identity);
+        let is_open = self.open.iter().any(|(tail, _)| tail.is(file));
         if !is_open && self.closed.get(&file.identity) != Some(&(file.size, file.modified)) {
             let _ = self.try_adopt(file, inlet, unknown).await.inspect_err(|error| inlet.trouble(error));
         }

@@ -1,159 +1,172 @@
 //! Kafka topics, read in a consumer group.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use krafka::auth::{AuthConfig, TlsConfig};
-use krafka::consumer::{AutoOffsetReset, ConsumerRecord, IsolationLevel};
+use futures_util::StreamExt;
+use rdkafka::consumer::{Consumer as _, ConsumerContext, StreamConsumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{ClientConfig, ClientContext, Message};
 use recoflow_data::log::{Actions, MessageReader};
 use recoflow_data::read::{KafkaSource, Record, Sasl, Source, Start, secret};
-use tokio::time::{sleep, timeout};
 
 use super::{Stop, identity, until};
 use crate::{Error, Inlet, Origin, Place, Result};
 
-const BATCH: i32 = 4096;
+const BATCH: usize = 4096;
 
-/// What was read since the last commit is read again after a kill, and dropped as repeats.
-const COMMIT_EVERY: Duration = Duration::from_secs(1);
-
-/// How long the partitions of a killed copy wait for another. Brokers accept 6 seconds and more by default.
-const SESSION: Duration = Duration::from_secs(10);
-
-/// The client asks all brokers in one round, so one with nothing new holds up the others' next messages this long.
-const FETCH_WAIT: Duration = Duration::from_millis(20);
-
+/// How long a stop waits to commit and leave the group. Failing to costs only repeats, and a wait for the others.
 const FAREWELL: Duration = Duration::from_secs(3);
 
-/// Failed polls in a row, after which the connections are made anew.
-const PATIENCE: usize = 10;
+const TUNING: [(&str, &str); 9] = [
+    ("client.id", "recoflow"),
+    // The library commits only the offsets that it is given, which are those of stored messages.
+    ("enable.auto.offset.store", "false"),
+    ("auto.commit.interval.ms", "1000"),
+    // How long the partitions of a killed copy wait for another. Brokers accept 6 seconds and more by default.
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+    // Behind a slow store, fetching pauses at this many kilobytes, and goes on soon after there is room.
+    ("queued.max.messages.kbytes", "16384"),
+    ("fetch.queue.backoff.ms", "10"),
+    // A topic or a partition that is added later is found this soon.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+    ("enable.metrics.push", "false"),
+];
 
 pub(super) struct Consumer {
     reader: MessageReader,
-    brokers: String,
+    config: ClientConfig,
     topics: Vec<String>,
-    group: String,
-    security: AuthConfig,
-    start: Start,
 }
 
-fn security(kafka: &KafkaSource) -> Result<AuthConfig> {
-    let wrong = |message: &str| Err(Error::Settings(message.into()));
-    let mut tls =
-        kafka.ca.as_ref().map_or_else(|| TlsConfig::new().with_native_roots(), |ca| TlsConfig::new().with_ca_cert(ca));
-    match (&kafka.certificate, &kafka.key) {
-        (Some(certificate), Some(key)) => tls = tls.with_client_cert(certificate, key),
-        (None, None) => {}
-        _ => return wrong("`certificate` and `key` go together"),
-    }
-    let has_files = kafka.ca.is_some() || kafka.key.is_some();
-    let login = match (kafka.sasl, &kafka.username, &kafka.password) {
-        (Some(sasl), Some(username), Some(password)) => {
-            let (username, password) = (secret(username, "username")?, secret(password, "password")?);
-            match sasl {
-                Sasl::Plain => AuthConfig::sasl_plain(username, password),
-                Sasl::ScramSha256 => AuthConfig::sasl_scram_sha256(username, password),
-                Sasl::ScramSha512 => AuthConfig::sasl_scram_sha512(username, password),
-            }
+/// Passes on each error with its cause, which a poll does not give.
+struct Troubles(Arc<Inlet>);
+
+impl ClientContext for Troubles {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            self.0.trouble(&format!("Kafka: {reason}"));
         }
-        (None, None, None) => AuthConfig::plaintext(),
+    }
+}
+
+impl ConsumerContext for Troubles {}
+
+fn secure(kafka: &KafkaSource, config: &mut ClientConfig) -> Result<()> {
+    let wrong = |message: &str| Err(Error::Settings(message.into()));
+    let files = [("ca", &kafka.ca), ("certificate", &kafka.certificate), ("key", &kafka.key)];
+    let files = Vec::from_iter(files.into_iter().filter_map(|(name, file)| Some((name, file.as_ref()?))));
+    for &(name, file) in &files {
+        std::fs::File::open(file).map_err(recoflow_data::Error::reading(file))?;
+        config.set(format!("ssl.{name}.location"), file);
+    }
+    match (kafka.sasl, &kafka.username, &kafka.password) {
+        (Some(sasl), Some(username), Some(password)) => {
+            let mechanism = match sasl {
+                Sasl::Plain => "PLAIN",
+                Sasl::ScramSha256 => "SCRAM-SHA-256",
+                Sasl::ScramSha512 => "SCRAM-SHA-512",
+            };
+            config.set("sasl.mechanism", mechanism).set("sasl.username", secret(username, "username")?);
+            config.set("sasl.password", secret(password, "password")?);
+        }
+        (None, None, None) => {}
         _ => return wrong("`sasl`, `username` and `password` go together"),
+    }
+    let protocol = match (kafka.tls.unwrap_or(!files.is_empty() || kafka.sasl.is_some()), kafka.sasl) {
+        _ if kafka.certificate.is_some() != kafka.key.is_some() => return wrong("`certificate` and `key` go together"),
+        (false, _) if !files.is_empty() => return wrong("`ca`, `certificate` and `key` need `tls`"),
+        (false, None) => "plaintext",
+        (false, Some(_)) => "sasl_plaintext",
+        (true, None) => "ssl",
+        (true, Some(_)) => "sasl_ssl",
     };
-    match kafka.tls.unwrap_or(has_files || kafka.sasl.is_some()) {
-        true => Ok(login.with_tls(tls)),
-        false if has_files => wrong("`ca`, `certificate` and `key` need `tls`"),
-        false => Ok(login),
+    config.set("security.protocol", protocol);
+    Ok(())
+}
+
+fn failure(error: KafkaError) -> Error {
+    match error {
+        // It would repeat the value, which may be a password.
+        KafkaError::ClientConfig(_, _, setting, _) => Error::Failed(format!("Kafka's client refuses `{setting}`")),
+        other => Error::Failed(format!("Kafka: {other}")),
     }
 }
 
 impl Consumer {
     pub fn new(source: &Source, kafka: &KafkaSource, actions: &Actions, group: String) -> Result<Consumer> {
-        if kafka.brokers.is_empty() || kafka.topics.is_empty() {
-            return Err(Error::Settings("`kafka` needs at least one of each of `brokers` and `topics`".into()));
-        } else if kafka.brokers.iter().any(|broker| broker.contains(['/', '@'])) {
-            return Err(Error::Settings("each of `brokers` is a host and a port, such as kafka1:9092".into()));
+        let brokers = kafka.brokers.iter().map(|broker| secret(broker, "brokers")).collect::<Result<Vec<_>, _>>()?;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if brokers.is_empty() || brokers.iter().any(|broker| broker.contains(['/', '@'])) {
+            return Err(Error::Settings("`brokers` must list hosts with their ports, such as kafka1:9092".into()));
+        } else if kafka.topics.is_empty()
+            || kafka.topics.iter().any(|name| name.is_empty() || !name.bytes().all(is_plain))
+        {
+            return Err(Error::Settings("`topics` must list names of letters, digits, `.`, `_` and `-`".into()));
         }
-        let brokers = kafka.brokers.iter().map(|broker| secret(broker, "brokers"));
-        Ok(Consumer {
-            reader: MessageReader::for_broker(source, actions)?,
-            brokers: brokers.collect::<Result<Vec<_>, _>>()?.join(","),
-            topics: kafka.topics.clone(),
-            group: kafka.group.clone().unwrap_or(group),
-            security: security(kafka)?,
-            start: source.start,
-        })
+        let mut config = ClientConfig::from_iter(TUNING.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        config.set("bootstrap.servers", brokers.join(",")).set("group.id", kafka.group.clone().unwrap_or(group));
+        config.set("auto.offset.reset", if source.start == Start::End { "latest" } else { "earliest" });
+        secure(kafka, &mut config)?;
+        Ok(Consumer { reader: MessageReader::for_broker(source, actions)?, config, topics: kafka.topics.clone() })
     }
 
-    async fn join(&self) -> krafka::Result<krafka::consumer::Consumer> {
-        let client = krafka::Kafka::builder(&self.brokers).client_id("recoflow").security(self.security.clone());
-        let reset = if self.start == Start::End { AutoOffsetReset::Latest } else { AutoOffsetReset::Earliest };
-        let consumer = (client.connect().await?.consumer(&self.group))
-            .enable_auto_commit(false)
-            .auto_offset_reset(reset)
-            .isolation_level(IsolationLevel::ReadCommitted)
-            .max_poll_records(BATCH)
-            .max_buffered_records(4 * BATCH)
-            .fetch_max_wait(FETCH_WAIT)
-            .session_timeout(SESSION)
-            .heartbeat_interval(SESSION / 10)
-            .metrics_push(false)
-            .build()
-            .await?;
-        consumer.subscribe(&self.topics).await.map(|()| consumer)
-    }
-
-    pub async fn run(&self, inlet: &Inlet, stop: &Stop) {
-        let join = async || self.join().await.map_err(|e| Error::Failed(format!("Kafka at {}: {e}", self.brokers)));
+    pub async fn run(&self, inlet: Arc<Inlet>, stop: &Stop) {
+        let join = async || {
+            let consumer: StreamConsumer<_> =
+                self.config.create_with_context(Troubles(Arc::clone(&inlet))).map_err(failure)?;
+            consumer.subscribe(&Vec::from_iter(self.topics.iter().map(String::as_str))).map_err(failure)?;
+            Ok(consumer)
+        };
         while let Some(consumer) = until(stop, inlet.insist(join)).await {
-            let mut is_stored = true;
-            until(stop, self.consume(&consumer, inlet, &mut is_stored)).await;
-            // Leaving the group hands the partitions over at once. Failing to costs only repeats and a wait.
-            if is_stored {
-                let _ = timeout(FAREWELL, consumer.commit()).await;
+            if let Some(Err(error)) = until(stop, self.consume(&consumer, &inlet)).await {
+                inlet.trouble(&error);
+                until(stop, tokio::time::sleep(Duration::from_secs(1))).await;
             }
-            let _ = timeout(FAREWELL, consumer.close()).await;
+            // Closing blocks for as long as the broker is away.
+            let (closing, closed) = tokio::sync::oneshot::channel::<()>();
+            let _ = std::thread::Builder::new().spawn(move || drop((consumer, closing)));
+            let _ = tokio::time::timeout(FAREWELL, closed).await;
         }
     }
 
-    /// `is_stored` says whether the journal has all that the consumer has handed out, so that it may be committed.
-    async fn consume(&self, consumer: &krafka::consumer::Consumer, inlet: &Inlet, is_stored: &mut bool) {
-        let (mut failures, mut uncommitted) = (0, Some(Instant::now()));
-        while failures < PATIENCE {
-            match consumer.poll(COMMIT_EVERY).await {
-                Ok(records) if records.is_empty() => failures = 0,
-                Ok(records) => {
-                    *is_stored = false;
-                    if let Err(error) = self.store(&records, inlet).await {
-                        return inlet.trouble(&error);
-                    }
-                    (*is_stored, failures) = (true, 0);
-                    uncommitted.get_or_insert_with(Instant::now);
-                }
-                Err(error) => {
-                    inlet.trouble(&format!("Kafka at {}: {error}", self.brokers));
-                    failures += 1;
-                    sleep(Duration::from_millis(200)).await;
+    /// The client mends all but a fatal error by itself.
+    async fn consume(&self, consumer: &StreamConsumer<Troubles>, inlet: &Inlet) -> Result<()> {
+        let mut batches = consumer.stream().ready_chunks(BATCH);
+        while let Some(batch) = batches.next().await {
+            let mut records = Vec::with_capacity(batch.len());
+            for record in batch {
+                match record {
+                    Ok(record) => records.push(record),
+                    Err(error @ KafkaError::MessageConsumptionFatal(_)) => return Err(failure(error)),
+                    // The context has told of it.
+                    Err(_) => {}
                 }
             }
-            // A commit is refused during a rebalance, and the next one makes up for it.
-            if uncommitted.is_some_and(|since| since.elapsed() >= COMMIT_EVERY) {
-                let is_done = consumer.commit().await.is_ok() && !consumer.assignment().await.is_empty();
-                uncommitted = (!is_done).then(Instant::now);
+            self.store(&records, inlet).await?;
+            for run in records.chunk_by(|a, b| a.partition() == b.partition() && a.topic() == b.topic()) {
+                // It fails for a partition that has gone to another copy, which reads these messages again.
+                let _ = consumer.store_offset_from_message(&run[run.len() - 1]);
             }
         }
+        Ok(())
     }
 
-    async fn store(&self, records: &[ConsumerRecord], inlet: &Inlet) -> Result<()> {
-        let messages: Vec<&[u8]> = records.iter().map(|record| record.value.as_deref().unwrap_or_default()).collect();
+    async fn store(&self, records: &[BorrowedMessage<'_>], inlet: &Inlet) -> Result<()> {
+        let messages: Vec<&[u8]> = records.iter().map(|record| record.payload().unwrap_or_default()).collect();
         let place = |at: &Record| {
-            let ConsumerRecord { topic, partition, offset, timestamp, .. } = &records[at.message];
+            let record = &records[at.message];
+            let time = record.timestamp().to_millis().filter(|time| (1..1 << 47).contains(time));
             // The timestamp tells a topic that was made anew, whose offsets start again.
-            let places = [*partition as u64, *offset as u64, *timestamp as u64, at.bytes.start as u64];
-            let time = Some(*timestamp).filter(|time| (1..1 << 47).contains(time));
-            Place { identity: identity(topic.as_bytes(), &places), origin: Origin::Message, time }
+            let places = [record.partition().into(), record.offset(), time.unwrap_or(0), at.bytes.start as i64];
+            let identity = identity(record.topic().as_bytes(), &places.map(|place| place as u64));
+            Place { identity, origin: Origin::Message, time }
         };
         let name = |at: &Record| {
-            let ConsumerRecord { topic, partition, offset, .. } = &records[at.message];
-            format!("topic {topic}, partition {partition}, offset {offset}")
+            let record = &records[at.message];
+            format!("topic {}, partition {}, offset {}", record.topic(), record.partition(), record.offset())
         };
         inlet.store(&messages, self.reader.read(&messages)?, place, name).await;
         Ok(())

@@ -81,7 +81,7 @@ impl Stream {
     /// Reads until `stop` turns true, and outlasts any failure. Files are read with blocking calls.
     pub async fn run(self, stop: Stop) {
         match self.way {
-            Way::Kafka(consumer) => consumer.run(&self.inlet, &stop).await,
+            Way::Kafka(consumer) => consumer.run(self.inlet, &stop).await,
             Way::Redis(consumer) => drop(until(&stop, consumer.run(&self.inlet)).await),
             Way::Files(follower) => drop(until(&stop, follower.run(&self.inlet)).await),
         }

@@ -74,9 +74,17 @@ impl Tail {
         }
         let (input, marks, position, idle_since) =
             (input.clone(), Marks::default(), Position::default(), Instant::now());
-        let mut tail = Tail { file, input, base: 0, first: 0, marks, reader: None, position, settled: None, idle_since };
+        let mut tail =
+            Tail { file, input, base: 0, first: 0, marks, reader: None, position, settled: None, idle_since };
         tail.find_text()?;
         Ok(tail)
+    }
+
+    /// Whether this is that file, under any name. Two file systems may use the same inode number.
+    pub fn is(&self, other: &Input) -> bool {
+        let device = |found: io::Result<std::fs::Metadata>| found.map(|found| found.dev()).ok();
+        let is_beside = || device(std::fs::metadata(other.location.to_string())) == device(self.file.metadata());
+        self.input.identity == other.identity && (self.input.location == other.location || is_beside())
     }
 
     fn read(&self, start: u64, length: u64) -> Result<Vec<u8>> {
@@ -146,8 +154,9 @@ impl Tail {
         let (size, state) = (found.len(), Some((found.len(), found.mtime(), found.mtime_nsec())));
         if self.settled == state {
             return Ok(Step::Waiting);
-        }
-        if self.position.offset == 0 {
+        } else if !self.has(self.position)? {
+            return Ok(Step::Cut);
+        } else if self.position.offset == 0 {
             // Until something has been read, a cut goes unnoticed.
             self.base = 0;
         }
