@@ -8,12 +8,9 @@ use recoflow_data::storage::{Input, Location, find};
 use recoflow_data::time;
 
 use crate::archive::{origin_label, reading};
-use crate::marks::{HEAD, Marks};
+use crate::marks::{HEAD, Marks, STILL_WRITTEN};
 use crate::offsets::Direct;
 use crate::{Offsets, Result, Snapshot, check_sources, streams};
-
-/// In a followed file that was written this recently, a last line without its end may be half a line.
-const STILL_WRITTEN: i64 = 3_600_000;
 
 pub struct History {
     /// Has no source at all if there is no log and nothing has been archived.

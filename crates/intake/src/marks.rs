@@ -8,6 +8,9 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Long enough for a banner, or the health checks with which several hosts begin a day, not to make files alike.
 pub(crate) const HEAD: usize = 4096;
 
+/// In a file that was written this recently, in milliseconds, a last line without its end may be half a line.
+pub(crate) const STILL_WRITTEN: i64 = 3_600_000;
+
 /// Each mark of a file, with the end of the bytes that it hashes.
 #[derive(Default)]
 pub(crate) struct Marks(Vec<(u64, u64)>);

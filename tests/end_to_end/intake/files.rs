@@ -112,6 +112,19 @@ fn a_csv_file_is_read_by_its_header_and_from_its_end_if_asked() {
 }
 
 #[test]
+fn a_banner_holds_nothing_up_and_a_last_line_counts_without_its_end_once_the_file_is_old() {
+    let shop = Shop::new();
+    let host = Host::new(&shop, &following("app.log"));
+    append(&shop, "app.log", format!("server started\n{}{}", lines(0..2), json(2)));
+    let _inflow = host.start();
+    host.wait_for(&once_each(0..2));
+    let earlier = std::time::SystemTime::now() - std::time::Duration::from_secs(3601);
+    File::options().write(true).open(shop.path("app.log")).unwrap().set_modified(earlier).unwrap();
+    host.wait_for(&once_each(0..3));
+    assert_eq!(host.read(&host.history()), once_each(0..3));
+}
+
+#[test]
 fn a_writer_that_does_not_append_leaves_a_hole_which_is_passed_over() {
     let shop = Shop::new();
     let host = Host::new(&shop, &following("app.log"));

@@ -53,7 +53,7 @@ impl MessageReader {
         start: &[u8],
     ) -> Result<Option<(MessageReader, usize)>> {
         let parser = parser(source, &[Origin::File(file.clone())], actions)?;
-        let found = Decoder::for_file(source, &parser.wanted, start)?;
+        let found = Decoder::for_file(source, &parser.wanted, &file.location.extension(), start)?;
         Ok(found.map(|(decoder, first)| (MessageReader { parser, decoder }, first)))
     }
 

@@ -73,11 +73,20 @@ impl Decoder {
     }
 
     /// For a file that begins with these whole lines, with the place of its first record. Nothing until it has one.
-    pub fn for_file(source: &Source, wanted: &Wanted, start: &[u8]) -> Result<Option<(Decoder, usize)>> {
+    pub fn for_file(
+        source: &Source,
+        wanted: &Wanted,
+        extension: &str,
+        start: &[u8],
+    ) -> Result<Option<(Decoder, usize)>> {
         let text = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start);
         let (mark, decoded) = (start.len() - text.len(), decode(lines::encoding(source)?, text));
         let delimited = || delimited::plan(&decoded, b'\n', source, wanted);
-        let found = Decoder::new(source, wanted, !text.trim_ascii_start().starts_with(b"{"), delimited)?;
+        // Any line will do, since a program may begin its log with a banner.
+        let is_json = filled_lines(text, b'\n').any(|(_, line)| text[line].trim_ascii_start().starts_with(b"{\""));
+        let is_table = source.header.is_some() || source.delimiter.is_some() || ["csv", "tsv"].contains(&extension);
+        let is_json = !is_table && (is_json || text.trim_ascii_start().starts_with(b"{"));
+        let found = Decoder::new(source, wanted, !is_json, delimited)?;
         Ok(found.filter(|(_, first)| !decoded[*first..].trim_ascii().is_empty()).map(|(decoder, first)| {
             let header = text.split_inclusive(|&byte| byte == b'\n');
             let header = header.take(memchr::memchr_iter(b'\n', &decoded[..first]).count());

@@ -12,7 +12,7 @@ use recoflow_data::storage::Input;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::identity;
-use crate::marks::{HEAD, Marks};
+use crate::marks::{HEAD, Marks, STILL_WRITTEN};
 use crate::{Error, Inlet, Origin, Place, Result};
 
 const CHUNK: u64 = 256 << 10;
@@ -61,8 +61,8 @@ pub(super) struct Tail {
     pub marks: Marks,
     reader: Option<MessageReader>,
     pub position: Position,
-    /// The size and the time of the last write when all had been read, and since when nothing has changed.
-    settled: Option<(u64, i64, i64)>,
+    /// The size and the time of the last write when all had been read, and whether the file was finished then.
+    settled: Option<(u64, i64, i64, bool)>,
     pub idle_since: Instant,
 }
 
@@ -151,7 +151,9 @@ impl Tail {
     /// Stores the next piece of the file, if it has grown.
     pub async fn step(&mut self, source: &Source, actions: &Actions, inlet: &Inlet) -> Result<Step> {
         let found = self.file.metadata().map_err(|e| failure(&self.input, e))?;
-        let (size, state) = (found.len(), Some((found.len(), found.mtime(), found.mtime_nsec())));
+        let age = found.modified().ok().and_then(|at| at.elapsed().ok()).unwrap_or_default();
+        let (size, is_finished) = (found.len(), age.as_millis() >= STILL_WRITTEN as u128);
+        let state = Some((size, found.mtime(), found.mtime_nsec(), is_finished));
         if self.settled == state {
             return Ok(Step::Waiting);
         } else if !self.has(self.position)? {
@@ -184,9 +186,10 @@ impl Tail {
             text = self.lines(start, size, MAX_CHUNK)?;
             whole = reader.whole(&text);
         }
-        if whole == 0 && found.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age > OPEN_QUOTE))
-            || whole == 0 && text.len() as u64 > CHUNK
-        {
+        if text.is_empty() && is_finished {
+            text = self.read(start, size.saturating_sub(start))?;
+        }
+        if whole == 0 && (age > OPEN_QUOTE || text.len() as u64 > CHUNK) {
             whole = text.len();
         }
         // Both are looked at after the text is read, so that a cut at any moment before is seen.
