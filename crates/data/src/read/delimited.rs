@@ -10,6 +10,7 @@ use super::lines::{Split, Text};
 use super::{Opened, Rows, Selection, Source, Span, Wanted};
 use crate::Result;
 
+pub(super) const EXTENSIONS: [&str; 2] = ["csv", "tsv"];
 pub(super) const OPEN_QUOTE: &str = "a quote is not closed at the end of its field";
 
 pub(super) fn open(text: Text, source: &Source, wanted: &Wanted) -> Result<Opened> {

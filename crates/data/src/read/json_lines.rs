@@ -7,11 +7,20 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use super::lines::{Split, Text, filled_lines};
-use super::{Cells, Opened, Role, Rows, Selection, Span, Wanted};
+use super::{Cells, Opened, Role, Rows, Selection, Source, Span, Wanted};
 use crate::{Error, Result};
 
 /// Fields that are looked at when choosing columns, against records that use their keys as data.
 pub(super) const MAX_FIELDS: usize = 10_000;
+
+pub(super) const EXTENSIONS: [&str; 3] = ["jsonl", "ndjson", "json"];
+
+/// Whether a text whose name says nothing is JSON Lines. A program may begin its log with a banner.
+pub(super) fn seems(sample: &[u8], newline: u8, source: &Source) -> bool {
+    let has_object = || filled_lines(sample, newline).take(100).any(|(_, line)| sample[line].starts_with(b"{\""));
+    sample.trim_ascii_start().starts_with(b"{")
+        || (source.header.is_none() && source.delimiter.is_none() && has_object())
+}
 
 pub(super) fn open(mut text: Text, wanted: &Wanted) -> Result<Opened> {
     let (paths, selection) = loop {

@@ -82,10 +82,8 @@ impl Decoder {
         let text = start.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(start);
         let (mark, decoded) = (start.len() - text.len(), decode(lines::encoding(source)?, text));
         let delimited = || delimited::plan(&decoded, b'\n', source, wanted);
-        // Any line will do, since a program may begin its log with a banner.
-        let is_json = filled_lines(text, b'\n').any(|(_, line)| text[line].trim_ascii_start().starts_with(b"{\""));
-        let is_table = source.header.is_some() || source.delimiter.is_some() || ["csv", "tsv"].contains(&extension);
-        let is_json = !is_table && (is_json || text.trim_ascii_start().starts_with(b"{"));
+        let is_json = json_lines::EXTENSIONS.contains(&extension)
+            || (!delimited::EXTENSIONS.contains(&extension) && json_lines::seems(text, b'\n', source));
         let found = Decoder::new(source, wanted, !is_json, delimited)?;
         Ok(found.filter(|(_, first)| !decoded[*first..].trim_ascii().is_empty()).map(|(decoder, first)| {
             let header = text.split_inclusive(|&byte| byte == b'\n');

@@ -130,8 +130,8 @@ impl Table {
                     "this is a zip, xz, bzip2 or xls file: unpack it, or save it as xlsx or CSV".into(),
                 ));
             }
-            (_, "jsonl" | "ndjson" | "json") => Some(Format::Jsonl),
-            (_, "csv" | "tsv") => Some(Format::Csv),
+            (_, extension) if json_lines::EXTENSIONS.contains(&extension) => Some(Format::Jsonl),
+            (_, extension) if delimited::EXTENSIONS.contains(&extension) => Some(Format::Csv),
             _ => None,
         });
         match format {
@@ -143,7 +143,7 @@ impl Table {
                 match format {
                     Some(Format::Lines) => pattern::open(text, source, wanted),
                     Some(Format::Jsonl) => json_lines::open(text, wanted),
-                    None if text.sample().trim_ascii_start().starts_with(b"{") => json_lines::open(text, wanted),
+                    None if json_lines::seems(text.sample(), text.newline, source) => json_lines::open(text, wanted),
                     _ => delimited::open(text, source, wanted),
                 }
             }
