@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -99,6 +100,7 @@ class Bench:
     def ratings(self, shape: str) -> Path:
         path = self.work / f"ratings-{shape.replace(' ', '')}.parquet"
         if not path.exists():
+            shutil.rmtree(self.work / "data", ignore_errors=True)
             self.once("rate", self.log(*SHAPES[shape]), "--out", path)
         return path
 

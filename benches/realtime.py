@@ -1,10 +1,13 @@
 """The real-time layer: its rate and delay beside a Python consumer, and what its lists gain. It needs redis-server."""
 
+import dataclasses
+import functools
 import json
 import shutil
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -14,8 +17,8 @@ import numpy as np
 import pandas as pd
 import redis
 
-from harness import Bench, row, table
-from ranking import ndcg, public_log
+from harness import LARGE, Bench, row, table
+from ranking import FORTNIGHT, ndcg, public_log
 from serving import Listening, listening
 
 USERS, ITEMS, TRAINED = 138_000, 27_000, 13_600_000
@@ -75,6 +78,7 @@ def stream(bench: Bench) -> None:
     events = pd.read_csv(bench.log(USERS, ITEMS, 20_000_000), dtype=str, nrows=1_600_000).drop(columns="time")
     bodies = [events[at : at + BATCH].to_json(orient="records").encode() for at in range(0, len(events), BATCH)]
     probes = iter(events.user.sample(frac=1, random_state=0))
+    ratings, feed = bench.ratings(LARGE[0]), bench.work / "feed.parquet"
     table("Events a second, offered", "Taken in", "p50 to a changed list", "p99", "The last", "Memory")
     with served(bench, log, "[model]\nrank = 64\n[ranking]\ntune = false") as (service, store):
         probe = Client(service, store)
@@ -96,53 +100,50 @@ def stream(bench: Bench) -> None:
             row(f"{rate:,}", f"{taken:,.0f}", *figures, f"{service.megabytes():.0f} MB")
 
         table("Python consumer, events in a read", "Events a second")
-        ratings, feed = bench.work / "ratings.parquet", bench.work / "feed.parquet"
-        bench.once("rate", log, "--out", ratings)
         for batch, count in [(1, 3_000), (1_000, 20_000)]:
             events[:count].to_parquet(feed)
             how = {"ratings": ratings, "model": bench.work / "data/model", "events": feed, "port": store.port}
             row(f"{batch:,}", f"{count / bench.peer('implicit_consumer', batch=batch, **how).seconds:,.0f}")
 
 
-def replay(bench: Bench) -> None:
-    """Online Retail's last 14 days, at five seconds a day, with the window scaled to match. Needs --data."""
-    log, cut, past_file = public_log(bench, "Online Retail"), pd.Timestamp("2011-11-25"), bench.work / "past.csv"
-    past, after = log[log.time < cut], log[(log.time >= cut) & (log.time < cut + pd.Timedelta(days=14))]
-    past[["user", "item", "time"]].to_csv(past_file, index=False)
+def replayed(bench: Bench, log: pd.DataFrame, cut: pd.Timestamp, merge: str) -> list[list[float]]:
+    """For each invoice after the cut: whether its customer had one within three days, and both lists' NDCG@10."""
+    bench = dataclasses.replace(bench, work=bench.work / f"replay-{cut.date()}")
+    bench.work.mkdir(exist_ok=True)
+    past, after = log[log.time < cut], log[(log.time >= cut) & (log.time < cut + FORTNIGHT)]
+    past[["user", "item", "time"]].to_csv(bench.work / "past.csv", index=False)
     invoices = after.groupby("invoice").agg(user=("user", "first"), items=("item", list), time=("time", "first"))
-    table("Merge", "Invoices", "Count", "NDCG@10, offline", "Real time", "Gain")
+    seen, last, scores = past.groupby("user").item.agg(set).to_dict(), dict[str, pd.Timestamp](), []
+    settings = f"[stream]\nwindow = '15s'\n[realtime]\nmerge = '{merge}'"
+    with served(bench, bench.work / "past.csv", settings) as (service, store):
+        client, began = Client(service, store), time.perf_counter() + 1
+        for user, items, when in invoices.sort_values("time").itertuples(index=False):
+            time.sleep(max(0, began + 5 * ((when - cut) / pd.Timedelta(days=1)) - time.perf_counter()))
+            own = seen.setdefault(user, set())
+            live = [item["id"] for item in client.call(f"/v1/users/{user}/recommendations?count=100")["items"]]
+            offline = client.stored(f"user:{user}") or client.stored("hot")
+            # Neither list is blamed for what the customer has bought since it was made.
+            if wanted := set(items) - own:
+                pair = [ndcg([item for item in listed if item not in own], wanted) for listed in (offline, live)]
+                scores.append([user in last and when - last[user] < pd.Timedelta(days=3), *pair])
+            own.update(items)
+            last[user], before = when, client.redis.get(f"recoflow:g1:fresh:{user}")
+            events = [{"user": user, "item": item, "action": "view"} for item in items]
+            client.call("/v1/events", json.dumps(events).encode())
+            while client.redis.get(f"recoflow:g1:fresh:{user}") == before:
+                time.sleep(0.002)
+    return scores
+
+
+def replay(bench: Bench) -> None:
+    """Fortnights of Online Retail, at five seconds a day with the window scaled to match. Needs --data."""
+    log, cuts = public_log(bench, "Online Retail"), [pd.Timestamp("2011-11-25") - back * FORTNIGHT for back in range(6)]
+    table("Merge", "Fortnights", "Next invoices", "NDCG@10, offline", "Real time", "Gain")
     for merge in ("ranked", "head", "tail"):
-        seen, last, scores = past.groupby("user").item.agg(set).to_dict(), dict[str, pd.Timestamp](), []
-        with served(bench, past_file, f"[stream]\nwindow = '15s'\n[realtime]\nmerge = '{merge}'") as (service, store):
-            client = Client(service, store)
-            time.sleep(1)
-            began = time.perf_counter()
-            for user, items, when in invoices.sort_values("time").itertuples(index=False):
-                time.sleep(max(0, began + 5 * ((when - cut) / pd.Timedelta(days=1)) - time.perf_counter()))
-                own = seen.setdefault(user, set())
-                live = [item["id"] for item in client.call(f"/v1/users/{user}/recommendations?count=100")["items"]]
-                offline = client.stored(f"user:{user}") or client.stored("hot")
-                # Neither list is blamed for what the customer has bought since it was made.
-                if wanted := set(items) - own:
-                    pair = [ndcg([item for item in listed if item not in own], wanted) for listed in (offline, live)]
-                    scores.append([user in last and when - last[user] < pd.Timedelta(days=3), *pair])
-                own.update(items)
-                last[user], before = when, client.redis.get(f"recoflow:g1:fresh:{user}")
-                client.call(
-                    "/v1/events",
-                    json.dumps([{"user": user, "item": item, "action": "view"} for item in items]).encode(),
-                )
-                while client.redis.get(f"recoflow:g1:fresh:{user}") == before:
-                    time.sleep(0.001)
-        found = np.array(scores)
-        for name, rows in [("Within three days of the customer's last", found[found[:, 0] == 1]), ("All", found)]:
-            _, offline_score, live_score = rows.mean(axis=0)
-            margin = 1.96 * np.std(rows[:, 2] - rows[:, 1]) / np.sqrt(len(rows)) / offline_score
-            row(
-                merge,
-                name,
-                len(rows),
-                f"{offline_score:.3f}",
-                f"{live_score:.3f}",
-                f"{live_score / offline_score - 1:+.0%} ±{margin:.0%}",
-            )
+        with ThreadPoolExecutor(len(cuts)) as pool:
+            found = list(pool.map(functools.partial(replayed, bench, log, merge=merge), cuts))
+        for name, scores in [("The last", np.array(found[0])), ("The last six", np.concatenate(found))]:
+            _, offline, live = scores[scores[:, 0] == 1].T
+            margin = 1.96 * np.std(live - offline) / np.sqrt(len(live)) / offline.mean()
+            gain = f"{live.mean() / offline.mean() - 1:+.0%} ±{margin:.0%}"
+            row(merge, name, len(live), f"{offline.mean():.3f}", f"{live.mean():.3f}", gain)

@@ -137,7 +137,7 @@ fn early_stopping_keeps_the_best_iteration() {
 fn als_beats_the_baselines_under_each_split() {
     let shop = Shop::generated(100_000);
     for split in ["--holdout 0.2", "--cut 2024-12-20", "--split last"] {
-        let results = shop.ok(&format!("evaluate shop/events.csv --rank 32 {split}"))["results"].take();
+        let results = shop.ok(&format!("evaluate shop/events.csv --rank 32 --ranking als {split}"))["results"].take();
         assert_eq!([0, 1, 2].map(|i| text(&results[i]["name"])), ["als", "most popular", "trending"]);
         assert!(results[0]["ndcg"]["low"].as_f64() > results[1]["ndcg"]["high"].as_f64(), "{split}: {results}");
     }
@@ -160,14 +160,14 @@ fn metrics_of_a_known_list_and_cold_cases() {
     for (metric, expected) in
         [("precision", 0.4), ("recall", 1.0), ("map", 0.8333), ("ndcg", 0.9197), ("mrr", 1.0), ("rmse", 1.0)]
     {
-        assert!((found["results"][1][metric]["mean"].as_f64().unwrap() - expected).abs() < 1e-4, "{metric}: {found}");
+        assert!((found["results"][2][metric]["mean"].as_f64().unwrap() - expected).abs() < 1e-4, "{metric}: {found}");
     }
     let found = shop.write("test.csv", "user,item\nU,A\nU,new\nnew,A\nU,Z\n").ok("evaluate train.csv --test test.csv");
     assert_eq!(
         found["held_out"],
         json!({ "pairs": 4, "scored_users": 1, "cold_users": 1, "cold_item_pairs": 1, "repeated_pairs": 1 })
     );
-    assert_eq!(found["results"][1]["recall"]["mean"], 0.5);
+    assert_eq!(found["results"][2]["recall"]["mean"], 0.5);
     shop.write("test.csv", "user,item\nU,new\nnew,A\n").fails(
         "evaluate train.csv --test test.csv",
         1,

@@ -74,7 +74,7 @@ fn publish_takes_any_table_and_keeps_two_generations() {
     redis.ask::<()>("MSET recoflow:gone:1 theirs other:g1:hot theirs");
     let publish = || shop.ok(&format!("publish lists.csv --similar similar.csv --store {}", redis.redis_url()));
     let sizes = [(); 5].map(|()| (publish(), redis.ask::<usize>("DBSIZE")).1);
-    assert_eq!(sizes, [9, 14, 14, 14, 14]);
+    assert_eq!(sizes, [10, 15, 15, 15, 15]);
     assert_eq!(
         ["user:U", "user:V", "similar:A", "hot"].map(|key| list(&redis, key).concat()),
         ["AB", "CA", "CB", "ACB"]

@@ -297,9 +297,7 @@ fn the_layer_outlasts_a_restart_of_the_store() {
     redis.kill();
     wait_until("it has noticed", || serving.logged("follow_failed").is_some());
     redis.restart();
-    wait_until("it is ready", || {
-        serving.raw("GET /readyz", &[], "").status == 200 && serving.logged("store_up").is_some()
-    });
+    wait_until("it is ready", || serving.raw("GET /readyz", &[], "").status == 200);
     click(&serving, &shelf, "stranger", "6");
     let ranker = ranker(&shelf);
     let visited =

@@ -180,17 +180,24 @@ impl Desk {
     pub fn look_around(&mut self, brief: &Brief<'_>) {
         let (known, stock) = (&brief.ranker.known, &brief.ranker.stock);
         let spread = |table: &Csr, sums: &mut Sums<1>, (visit, say): &(Visit, f32)| {
-            row_of(table, visit.item)
-                .iter()
-                .for_each(|(other, cosine)| sums.add(other, [(say * cosine * cosine * cosine).max(TINY)]));
+            sums.add(
+                row_of(table, visit.item)
+                    .iter()
+                    .map(|(other, cosine)| (other, [(say * cosine * cosine * cosine).max(TINY)])),
+            );
         };
-        for (visit, say) in &brief.latest {
-            for (other, cosine) in row_of(&known.together[0], visit.item).iter() {
-                self.near.add(other, [say * cosine + TINY, say * cosine * cosine * cosine, 0.0, 0.0]);
-            }
-            for (other, cosine) in row_of(&known.together[1], visit.item).iter() {
-                self.near.add(other, [TINY, 0.0, say * cosine, say * cosine * cosine * cosine]);
-            }
+        let rows =
+            |&(visit, say): &(Visit, f32)| (known.together.each_ref().map(|table| row_of(table, visit.item)), say);
+        let rows: Vec<([Row<'_>; 2], f32)> = brief.latest.iter().map(rows).collect();
+        // The rows lie far apart in memory. Touching them all first lets the waits for them overlap.
+        let lines = rows
+            .iter()
+            .flat_map(|(rows, _)| rows)
+            .flat_map(|row| (0..row.len()).step_by(16).map(|at| (row.columns[at], row.values[at])));
+        std::hint::black_box(lines.fold(0, |mix, (item, cosine)| mix ^ item ^ cosine.to_bits()));
+        for ([lately, ever], say) in rows {
+            self.near.add(lately.iter().map(|(other, x)| (other, [say * x + TINY, say * x * x * x, 0.0, 0.0])));
+            self.near.add(ever.iter().map(|(other, x)| (other, [TINY, 0.0, say * x, say * x * x * x])));
         }
         for latest in brief.latest.iter().take(DEPTH[1]) {
             spread(&known.similar, &mut self.similar, latest);
@@ -198,10 +205,8 @@ impl Desk {
         }
         let total: f32 = brief.latest.iter().map(|(_, say)| say).sum();
         for (visit, say) in &brief.latest {
-            stock
-                .categories_of(visit.item)
-                .iter()
-                .for_each(|&category| self.tastes.add(category, [(say / total).max(TINY)]));
+            self.tastes
+                .add(stock.categories_of(visit.item).iter().map(|&category| (category, [(say / total).max(TINY)])));
         }
     }
 

@@ -107,9 +107,8 @@ impl Index {
             for (term, weight) in own.iter() {
                 let others = self.postings.row(term as usize);
                 let next = others.columns.partition_point(|&other| other as usize <= item);
-                for at in (next..others.len()).chain(0..next - 1).take(POSTINGS) {
-                    sums.add(others.columns[at], [(weight * others.values[at]).max(TINY)]);
-                }
+                let places = (next..others.len()).chain(0..next - 1).take(POSTINGS);
+                sums.add(places.map(|at| (others.columns[at], [(weight * others.values[at]).max(TINY)])));
             }
             // The sums lack the common terms that did not lead to an item, so the best get their exact cosines.
             scored.extend(sums.iter().map(|(other, [sum])| Scored::new(*sum, other)));

@@ -82,7 +82,8 @@ pub(crate) fn of_candidates(
     let best = 1.0 / scores.iter().copied().fold(1e-20, f32::max);
     let (per_own, per_recent) = (inverse(vectors, row), inverse(&recent, 0));
     let per_say = 1.0 / brief.latest.iter().map(|(_, say)| say).sum::<f32>().max(1e-20).sqrt();
-    let absence = libm::log1pf(youngest / known.pace);
+    // What came while they were away is still new to them when they are back.
+    let absence = libm::log1pf(brief.person.absence.unwrap_or(youngest) / known.pace);
     let may_repeat = known.settings.seen.is_some() || known.settings.return_after.0.is_some();
     into.clear();
     for ((candidate, score), nearness) in desk.candidates.iter().zip(scores).zip(nearness) {

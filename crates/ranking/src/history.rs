@@ -9,6 +9,9 @@ use crate::{RankingSettings, Result, decode, encode};
 /// Up to this many events of a pair take less room than their tally.
 const FEW_EVENTS: usize = 3;
 
+/// What a stranger's absence is taken for, in days.
+const UNKNOWN_ABSENCE: f32 = 30.0;
+
 /// A person's dealings with one item.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Visit {
@@ -30,6 +33,8 @@ pub struct Person {
     pub frequent: Option<Vec<u32>>,
     /// The item of their latest event since the generation was made.
     pub(crate) touched: Option<u32>,
+    /// Days between their latest event that the generation has and its as-of time, if they have come back since.
+    pub(crate) absence: Option<f32>,
     /// The time by which seen items return, if it is not that of the request.
     pub(crate) clock: Option<i64>,
 }
@@ -219,6 +224,10 @@ impl Reckoner {
             *step
         });
 
+        let trained =
+            deeds.iter().map(|deed| deed.time).chain(pairs.iter().filter_map(|(_, pair)| Some(pair.times?[1]))).max();
+        let absence = (!recent.is_empty())
+            .then(|| trained.map_or(UNKNOWN_ABSENCE, |latest| (self.as_of - latest).max(0) as f32 / DAY as f32));
         let newest = recent.iter().map(|deed| deed.time).fold(self.as_of, i64::max);
         let silence = (newest - self.as_of - longest_gap).max(0);
         let closer = |deed: &Deed| Deed { time: (deed.time - silence).max(deed.time.min(self.as_of)), ..*deed };
@@ -237,6 +246,6 @@ impl Reckoner {
             |item| visits.binary_search_by_key(&item, |visit| visit.item).is_ok_and(|at| visits[at].rating > 0.0);
         let liked = recent.iter().filter(|deed| self.rule.is_positive(deed.action) && is_liked(deed.item));
         let touched = liked.max_by_key(|deed| deed.time).map(|deed| deed.item);
-        Ok(Person { visits, segment, frequent, touched, clock: None })
+        Ok(Person { visits, segment, frequent, touched, absence, clock: None })
     }
 }

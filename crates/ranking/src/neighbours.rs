@@ -88,14 +88,18 @@ impl<const N: usize> Sums<N> {
         Sums { values: vec![[0.0; N]; items], touched: vec![0; items + 1], count: 0 }
     }
 
-    /// The first of `amounts` must be above zero.
+    /// Adds amounts to items. The first of each must be above zero.
     #[inline(always)]
-    pub fn add(&mut self, item: u32, amounts: [f32; N]) {
-        let sums = &mut self.values[item as usize];
-        // Whether an item is new cannot be predicted, so there is no branch on it.
-        self.touched[self.count] = item;
-        self.count += usize::from(sums[0] == 0.0);
-        (0..N).for_each(|i| sums[i] += amounts[i]);
+    pub fn add(&mut self, amounts: impl Iterator<Item = (u32, [f32; N])>) {
+        let (values, touched, mut count) = (&mut self.values[..], &mut self.touched[..], self.count);
+        for (item, amounts) in amounts {
+            let sums = values[item as usize];
+            values[item as usize] = std::array::from_fn(|i| sums[i] + amounts[i]);
+            // Whether an item is new cannot be predicted, so there is no branch on it.
+            touched[count] = item;
+            count += usize::from(sums[0].to_bits() == 0);
+        }
+        self.count = count;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &[f32; N])> {

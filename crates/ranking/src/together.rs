@@ -53,9 +53,8 @@ pub(crate) fn together(peers: &impl Peers, liked: &Csr, items: usize, pace: f32)
             for (user, age) in by_item.row(item).iter() {
                 let entries = by_user.offsets()[user as usize]..by_user.offsets()[user as usize + 1];
                 let own = weight(age, entries.len());
-                for (&other, theirs) in by_user.columns()[entries.clone()].iter().zip(&weights[entries]) {
-                    sums.add(other, [own[0] * theirs[0], own[1] * theirs[1]]);
-                }
+                let others = by_user.columns()[entries.clone()].iter().zip(&weights[entries]);
+                sums.add(others.map(|(&other, theirs)| (other, [own[0] * theirs[0], own[1] * theirs[1]])));
             }
             for (i, table) in tables.iter_mut().enumerate() {
                 let cosine = |(other, sum): (u32, &[f32; 2])| {
