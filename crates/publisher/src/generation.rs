@@ -166,7 +166,9 @@ impl<'a> Generation<'a> {
                     let keys = Vec::from_iter(part.filter(|id| !is_erased(id)).map(key));
                     Ok::<_, Error>(keys.len() - shelf.store.count(&keys, shelf.patience).await?)
                 };
-                missing += wait(try_join_all((0..ids.len()).step_by(COUNT_STEP).map(|first| absent(first))))?.iter().sum::<usize>();
+                missing += wait(try_join_all((0..ids.len()).step_by(COUNT_STEP).map(|first| absent(first))))?
+                    .iter()
+                    .sum::<usize>();
                 Ok(())
             })?;
         }

@@ -55,7 +55,11 @@ fn a_model_that_has_learned_nothing_or_overflowed_is_refused() {
     let shop = Shop::generated(100_000);
     shop.fails("run shop/events.csv --ranking als --rank 8 --iterations 2 --alpha 1e38", 3, &["finite"]);
     shop.settings("[ranking]\ntune = false\nsources = ['als']\n");
-    shop.fails("run shop/events.csv --ranking fixed --rank 8 --iterations 1 --objective spark-explicit", 3, &["baseline"]);
+    shop.fails(
+        "run shop/events.csv --ranking fixed --rank 8 --iterations 1 --objective spark-explicit",
+        3,
+        &["baseline"],
+    );
     assert!(shop.ok("status")["live"].is_null() && !shop.path("recoflow-data/model").exists());
 }
 
