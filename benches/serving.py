@@ -170,7 +170,9 @@ def measure(bench: Bench, port: int, options: argparse.Namespace) -> None:
             with listening(*serve, urls[store]) as server:
                 compare(load, peer, server, store, options.repeats)
     if options.memory_seconds:
-        with listening(*serve, urls["redis"]) as server:
+        # The real-time layer holds the events of its window, so that must fill early in the check.
+        (work / "short.toml").write_text('[stream]\nwindow = "20s"\narchive_every = "5s"\n')
+        with listening(*serve, urls["redis"], "--config", work / "short.toml") as server:
             endure(load, server, options.memory_seconds)
 
 
