@@ -28,7 +28,8 @@ def commands(source: Path) -> Path:
     """One SET for each list, in Redis's protocol."""
     path = source.with_suffix(".resp")
     if not path.exists():
-        query = """SELECT 'recoflow:g1:user:' || "user", to_json(list(item ORDER BY rank)) FROM read_parquet(?) GROUP BY 1"""
+        query = """SELECT 'recoflow:g1:user:' || "user", to_json(list(item ORDER BY rank))
+                   FROM read_parquet(?) GROUP BY 1"""
         found = duckdb.execute(query, [str(source)])
         with path.open("w", newline="") as file:
             while some := found.fetchmany(10_000):

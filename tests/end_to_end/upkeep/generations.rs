@@ -1,11 +1,13 @@
 //! Rollback, the key template, erased users, and workers that publish.
 
+use std::process::Stdio;
+
 use recoflow_publisher::{Batch, Generation, Measures, Op, Shelf, Subject, Terms, wait};
 use serde_json::json;
 
 use super::{list_of, served, shelf, shop_on, write_lists};
 use crate::servers::{PASSWORD, RedisCluster, Server};
-use crate::shop::{Shop, wait_until};
+use crate::shop::{Shop, report, signal, wait_until};
 
 #[test]
 fn rollback_pauses_retrains_until_resume() {
@@ -83,6 +85,23 @@ fn an_erased_user_does_not_come_back() {
     assert_eq!(generation.erased_users().unwrap(), ["4", "5"]);
     generation.publish(&["hot".into()], Measures::default()).unwrap().1.unwrap();
     assert_eq!((served(&shelf, 3), redis.ask::<Vec<String>>("KEYS *:[45]")), (vec!["own".into()], Vec::new()));
+}
+
+#[test]
+fn a_user_who_is_erased_while_a_run_trains_is_in_neither_its_lists_nor_its_model() {
+    let (mut shop, redis) = (Shop::generated(30_000), Server::redis());
+    shop.env.push(("RECOFLOW_STORE".into(), redis.redis_url()));
+    let run =
+        shop.command("run shop/events.csv --ranking als --iterations 100").stdout(Stdio::piped()).spawn().unwrap();
+    wait_until("it has begun", || redis.ask::<usize>("DBSIZE") > 0);
+    signal(run.id(), "STOP");
+    let forgotten = shop.command("forget 1").output().unwrap();
+    signal(run.id(), "CONT");
+    report(forgotten);
+    report(run.wait_with_output().unwrap());
+    assert_eq!(["1", "2"].map(|user| shop.ok(&format!("show {user}"))["source"].take()), ["hot", "user"]);
+    let modelled = shop.lists("recommend recoflow-data/model --top 1", ["user", "item"]);
+    assert!(!modelled.contains_key("1") && modelled.contains_key("2"));
 }
 
 #[test]

@@ -18,7 +18,7 @@ impl Scheduler {
     fn start(shop: &Shop, flags: &str) -> Scheduler {
         Scheduler(
             shop.command(&format!("schedule log.csv --ranking als --rank 4{flags}"))
-                .stdout(Stdio::null())
+                .stderr(Stdio::null())
                 .spawn()
                 .unwrap(),
         )
@@ -151,6 +151,21 @@ fn a_run_stops_cleanly_on_sigterm_or_when_its_lock_is_lost() {
     scheduler.stop();
     assert_eq!(Vec::from_iter(runs(&shelf).into_iter().map(|run| run.verdict)), ["interrupted"; 2]);
     assert_eq!((wait(shelf.get(lease)).unwrap(), shelf.status().unwrap()), (None, None));
+}
+
+#[test]
+fn a_scheduler_outlasts_its_store_and_says_so() {
+    let (mut redis, (url, heard)) = (Server::durable_redis(), webhook());
+    let (shop, shelf) = shop_with(&redis, &format!("cron = '* * * * * *'\nstale_after = '1d'\nwebhook = '{url}'"));
+    let scheduler = Scheduler::start(&shop, "");
+    wait_until("it has run", || !runs(&shelf).is_empty());
+    redis.kill();
+    wait_until("the webhook has heard", || !heard.lock().unwrap().is_empty());
+    redis.restart();
+    let live = wait(shelf.current()).unwrap();
+    wait_until("it publishes again", || wait(shelf.current()).unwrap() != live);
+    scheduler.stop();
+    assert!(heard.lock().unwrap().iter().all(|body| body["event"] == "failure"));
 }
 
 #[test]

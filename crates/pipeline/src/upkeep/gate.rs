@@ -70,7 +70,7 @@ impl Verdict {
         let skipped = self.checks.iter().filter(|check| check.finding == Finding::Skipped).map(|check| check.name);
         match (self.passed, self.forced, Vec::from_iter(skipped).join(", ")) {
             (false, true, _) => format!("forced past {}", self.reasons()),
-            (false, false, _) => format!("refused for {}", self.reasons()),
+            (false, false, _) => self.reasons(),
             (true, _, skipped) if skipped.is_empty() => "passed".into(),
             (true, _, skipped) => format!("passed (skipped: {skipped})"),
         }

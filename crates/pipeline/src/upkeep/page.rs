@@ -16,6 +16,9 @@ const CHARTED_RUNS: usize = 30;
 /// The parts of a record that have sections of their own. Any other is laid out as it comes.
 const DRAWN: [&str; 6] = ["run", "gate", "quality", "stages", "warnings", "outputs"];
 
+/// A run's value in a chart, and the one that it is compared with.
+type Plotted = fn(&Measures) -> Option<(f64, Option<f64>)>;
+
 pub(super) fn page(record: &Record, earlier: &[Run]) -> String {
     let Record { run, gate, report, error, .. } = record;
     let (class, headline) = match (&run.generation, run.outcome) {
@@ -114,7 +117,7 @@ fn over_time(run: &Run, earlier: &[Run]) -> Option<String> {
     let lineage = &run.measures.as_ref()?.lineage;
     let measured = [run].into_iter().chain(earlier).filter_map(|run| Some((run, run.measures.as_ref()?)));
     let runs = Vec::from_iter(measured.filter(|(_, measures)| measures.lineage == *lineage).take(CHARTED_RUNS));
-    let chart = |title, values: fn(&Measures) -> Option<(f64, Option<f64>)>, show| {
+    let chart = |title, values: Plotted, show: fn(f64) -> String| {
         let point = |(run, measures): &(&Run, &Measures)| {
             let label = jiff::Timestamp::from_millisecond(run.began).ok()?.strftime("%F %R").to_string();
             let (value, reference) = values(measures)?;
@@ -122,7 +125,7 @@ fn over_time(run: &Run, earlier: &[Run]) -> Option<String> {
         };
         line(title, &Vec::from_iter(runs.iter().rev().filter_map(point)), show)
     };
-    let (count, score): (fn(f64) -> String, fn(f64) -> String) = (|count| grouped(count as u64), |x| format!("{x:.4}"));
+    let (count, score) = (|count: f64| grouped(count as u64), |x: f64| format!("{x:.4}"));
     let charts = [
         chart("NDCG@10, and the best baseline dashed", |its| its.quality.map(|q| (q.ndcg, Some(q.baseline))), score),
         chart("Events", |its| Some((its.events? as f64, None)), count),

@@ -73,7 +73,8 @@ impl Context {
         run.seconds = began.elapsed().as_secs_f64();
         run.stages = report.stages.iter().map(|stage| (stage.stage.clone(), stage.seconds)).collect();
         let problem = error.as_ref().map(|error| without_databases(&error.to_string()));
-        run.verdict = problem.clone().or(gate.as_ref().map(Verdict::summary)).unwrap_or_default();
+        let judged = gate.as_ref().filter(|_| matches!(error, None | Some(Error::Refused(_))));
+        run.verdict = judged.map(Verdict::summary).or(problem.clone()).unwrap_or_default();
         let alert = match error {
             None | Some(Error::Interrupted) => None,
             Some(Error::Refused(_)) => Some(Alert::Refusal),
@@ -91,7 +92,7 @@ impl Context {
         for (alert, text) in alert.zip(problem).into_iter().chain(stalled.map(|text| (Alert::StaleLog, text))) {
             self.alert(alert, &text, Some(run));
         }
-        record.settings = self.shown_settings(command, shelf.as_ref());
+        record.settings = self.shown_settings(&record, shelf.as_ref());
         if let Err(error) = self.keep(&mut record, &earlier) {
             record.report.warnings.push(format!("the report was not kept: {error}"));
         }
@@ -117,7 +118,7 @@ impl Context {
     }
 
     /// Those that shape the result, and none that could hold a secret. The model's are in the report already.
-    fn shown_settings(&self, command: &str, shelf: Option<&Shelf>) -> Value {
+    fn shown_settings(&self, record: &Record, shelf: Option<&Shelf>) -> Value {
         let settings = &self.settings;
         let mut shown = json!({
             "store": shelf.map(Shelf::describe),
@@ -126,10 +127,14 @@ impl Context {
             "threads": self.threads(),
             "gate": settings.gate,
         });
-        if command != "publish" {
+        if record.run.command != "publish" {
             shown["workers"] = json!(settings.cluster.workers);
             shown["rating"] = json!(settings.rating);
-            shown["lists"] = json!({ "top": settings.lists.top, "similar": settings.lists.similar });
+            shown["ranking"] = json!(settings.ranking);
+            shown["lists"] = json!(settings.lists);
+            if let Some(tuning) = &record.report.tuning {
+                shown["rating"]["half_life"] = json!(tuning.chosen.half_life);
+            }
         }
         shown
     }

@@ -72,6 +72,7 @@ impl Context {
         if let Err(error @ Error::Usage(_)) = self.plan(&shelf, paths, None, true) {
             return Err(error);
         }
+        self.progress.idle();
         let scheduler = Scheduler { context: self, paths, timetable, lease: Lease::new(&shelf, NAME, TERM), shelf };
         let (mut said, mut is_failing) = (String::new(), false);
         while !self.progress.is_cancelled() {
@@ -145,7 +146,11 @@ impl Scheduler<'_> {
                 let is_running = ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout);
                 progress.take_notes().into_iter().for_each(|note| outer.note(note));
                 if !is_running {
-                    return run.join().unwrap_or_else(|_| Err(Error::Failed("the run has crashed".into())));
+                    return run.join().unwrap_or_else(|_| {
+                        // It would crash again, so it waits for the next time.
+                        self.context.alert(Alert::Failure, "the run has crashed", None);
+                        Ok(Some(time::now()))
+                    });
                 } else if outer.is_cancelled() {
                     progress.cancel();
                 }
