@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psutil
 import redis
@@ -51,7 +52,7 @@ def measure(name: str, source: Callable[[Path, redis.Redis], tuple[str, Callable
             cursors = dict.fromkeys(STREAMS, b"0")
 
             def arrivals() -> int:
-                found = store.xread(cursors, block=30_000)
+                found: Any = store.xread(cursors, block=30_000)
                 cursors.update({key.decode(): entries[-1][0] for key, entries in found})
                 return sum(b"".join(entry.values()).count(b"view") for _, entries in found for _, entry in entries)
 
@@ -60,7 +61,7 @@ def measure(name: str, source: Callable[[Path, redis.Redis], tuple[str, Callable
             while count < EVENTS:
                 count += arrivals()
             rate, cpu = (EVENTS - first) / (time.perf_counter() - began), sum(stream.cpu_times()[:2])
-            size, delays = sum(store.memory_usage(key, samples=0) for key in STREAMS) / EVENTS, []
+            size, delays = sum(store.memory_usage(key, samples=0) or 0 for key in STREAMS) / EVENTS, []
             for user in range(PROBES):
                 time.sleep(random.uniform(0.005, 0.015))
                 began = time.perf_counter()
