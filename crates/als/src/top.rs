@@ -84,8 +84,8 @@ impl Catalog {
         for (words, &[even, odd]) in sketch.iter().zip(floats(query).as_chunks().0) {
             for (sums, words) in sums.iter_mut().zip(words.as_chunks::<LINE>().0) {
                 let (mut high, mut low) = (Line::default(), Line::default());
-                for lane in 0..LINE {
-                    (high.0[lane], low.0[lane]) = (f32::from_bits(words[lane]), f32::from_bits(words[lane] << 16));
+                for (lane, &word) in words.iter().enumerate() {
+                    (high.0[lane], low.0[lane]) = (f32::from_bits(word), f32::from_bits(word << 16));
                 }
                 *sums = [s.fma(s.splat(even), s.load(&high), sums[0]), s.fma(s.splat(odd), s.load(&low), sums[1])];
             }
