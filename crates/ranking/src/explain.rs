@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::features::FEATURES;
 use crate::neighbours::row_of;
-use crate::{Ask, Blend, Person, Ranker, Ranking, Source};
+use crate::{Ask, Person, Ranker, Source};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Reasons {
@@ -39,7 +39,7 @@ impl Ranker {
             _ => None,
         };
 
-        let blend = if self.known.settings.method == Ranking::Fixed { Blend::default() } else { self.blend.clone() };
+        let blend = self.blend_for(&ask);
         let is_blended = self.sources(&ask).len() > 1 && !person.latest(1).is_empty();
         let [own, average] = is_blended.then(|| self.features(person, &ask, item)).flatten().unwrap_or([[0.0; _]; 2]);
         let adds = FEATURES.iter().enumerate().map(|(i, (name, _))| (*name, blend.weights[i] * (own[i] - average[i])));

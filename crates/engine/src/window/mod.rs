@@ -158,9 +158,71 @@ impl<T> Window<T> {
             .iter()
             .map(|(&item, ticks)| (self.items.name(item), ticks.iter().map(|(tick, count)| (*tick, *count))))
     }
+}
 
-    /// The events that it holds, repeats and counted ones included.
-    pub fn events(&self) -> usize {
-        self.held.values().map(Vec::len).sum()
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_a_plain_count_through_repeats_reviews_and_expiry() {
+        let (mut random, rule) = (fastrand::Rng::with_seed(1), Rule::new(&Default::default()).unwrap());
+        let (mut window, mut all, mut counted) = (Window::new(&rule), Vec::<(String, String, u64, i64)>::new(), 0);
+        for second in 0..300 {
+            for _ in 0..random.usize(..8) {
+                let new =
+                    (format!("u{}", second / 20 + random.i64(0..4)), format!("i{}", random.u8(..5)), random.u64(1..4));
+                let ((user, item, identity), time) = (new, (second + random.i64(0..5)) * 1000);
+                let (action, is_counted, tag) = (Action::PLAIN, time < counted, time);
+                window.insert(Arrival {
+                    user: &user,
+                    item: &item,
+                    action,
+                    time,
+                    amount: 1.0,
+                    identity,
+                    is_counted,
+                    tag,
+                });
+                all.push((user, item, identity, time));
+            }
+            if second % 7 == 0 {
+                counted = (second - random.i64(0..40)) * 1000;
+                window.review(|&time| Some(time < counted));
+            }
+            window.expire((second - 30) * 1000);
+            window.settle(|_| {});
+            all.retain(|(.., time)| *time >= (second - 30) * 1000);
+
+            all.sort();
+            let firsts = all.chunk_by(|a, b| (&a.0, &a.1, a.2) == (&b.0, &b.1, b.2)).map(|same| &same[0]);
+            let mut expected = Vec::from_iter(
+                firsts.filter(|event| event.3 >= counted).map(|(user, item, _, time)| (&**user, *time, &**item)),
+            );
+            let mut found = Vec::from_iter(window.active().flat_map(|(user, _)| {
+                window.recent(user).into_iter().map(move |event| (user, event.time, event.item))
+            }));
+            expected.sort();
+            found.sort();
+            assert_eq!(found, expected);
+            let total = |is_wanted: fn(Tick) -> bool| {
+                window
+                    .ticks()
+                    .flat_map(|(_, ticks)| ticks)
+                    .filter(|(tick, _)| is_wanted(*tick))
+                    .map(|(_, count)| count as usize)
+                    .sum::<usize>()
+            };
+            let pairs = BTreeSet::from_iter(expected.iter().map(|(user, _, item)| (user, item))).len();
+            assert_eq!(
+                [total(|tick| matches!(tick, Tick::Did(_))), total(|tick| matches!(tick, Tick::Fan(_)))],
+                [expected.len(), pairs]
+            );
+        }
+        window.expire(i64::MAX);
+        window.settle(|_| {});
+        assert!(window.behaviour.is_empty() && window.ticks.is_empty() && window.users.find("u15").is_none());
     }
 }
