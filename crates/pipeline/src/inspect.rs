@@ -8,8 +8,10 @@ use recoflow_data::log::roles::RATINGS;
 use recoflow_data::read::{Wanted, for_each_block};
 use recoflow_data::spelling::quoted;
 use recoflow_data::storage::Location;
+use recoflow_data::time;
 use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
 use recoflow_engine::Model;
+use recoflow_feed::{Log, Watcher};
 use recoflow_publisher::{Served, Shelf, Subject, wait};
 use recoflow_ranking::{Fresh, Ranker, Reasons, Source};
 use serde::Serialize;
@@ -90,12 +92,11 @@ impl Context {
         let profile =
             self.settings.users.as_ref().map(read_users).transpose()?.and_then(|mut users| users.remove(user));
         let sources = sources_of(&shelf, &served, user)?;
-        let items = served
-            .items
-            .iter()
-            .enumerate()
-            .map(|(i, id)| Named { source: sources.get(i).copied(), ..titles.name(id) })
-            .collect();
+        // As a server would, with the catalogue's changes since the run.
+        let snapshot =
+            wait(Watcher::start(&shelf, Log::new(|_| {}))).map_err(|e| Error::Failed(e.to_string()))?.snapshot();
+        let offered = served.items.iter().enumerate().filter(|(_, id)| snapshot.offers(id, None, time::now()));
+        let items = offered.map(|(i, id)| Named { source: sources.get(i).copied(), ..titles.name(id) }).collect();
         Ok(Shown { user: user.to_owned(), profile, generation: served.generation, source: served.source, items })
     }
 

@@ -143,7 +143,7 @@ impl RatingStep {
         let (rule, cut) = (Rule::new(&self.settings)?, self.cut(as_of)?);
         team.progress.begin("rate", 0);
         let rated = report.timed("rate", |_| events.index(team, &[])?.into_ratings(team, &rule, &cut))?;
-        describe(team, rated, self.log.sources.len(), has_times.then_some(as_of.time), report)
+        describe(team, rated, self.log.sources.len(), has_times.then_some(as_of), report)
     }
 
     /// The ratings alone, for a table that is not the job's main input.
@@ -157,7 +157,7 @@ pub(crate) fn describe(
     team: &Team,
     Rated { ratings, account }: Rated,
     sources: usize,
-    as_of: Option<i64>,
+    as_of: Option<AsOf>,
     report: &mut Report,
 ) -> Result<Ratings> {
     let count = team.total(vec![ratings.matrix.entries()])?[0];
@@ -181,7 +181,14 @@ pub(crate) fn describe(
         }
     }
     let (users, items) = (ratings.user_shards.rows(), ratings.items.len());
-    report.rating = Some(RatingReport { rows: account, as_of: as_of.map(time::show), users, items, ratings: count });
+    report.rating = Some(RatingReport {
+        rows: account,
+        as_of: as_of.map(|as_of| time::show(as_of.time)),
+        newest_event: as_of.map(|as_of| as_of.until),
+        users,
+        items,
+        ratings: count,
+    });
     Ok(ratings)
 }
 

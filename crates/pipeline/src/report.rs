@@ -48,6 +48,9 @@ pub struct RatingReport {
     pub rows: Account,
     /// Absent for a log without times.
     pub as_of: Option<String>,
+    /// The latest time that counted, in milliseconds. Strays may put it after the as-of time.
+    #[serde(default)]
+    pub newest_event: Option<i64>,
     pub users: usize,
     pub items: usize,
     pub ratings: usize,

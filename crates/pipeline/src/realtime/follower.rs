@@ -280,8 +280,8 @@ impl<'a> Follower<'a> {
                         arrived,
                     };
                     let is_counted = offsets.is_some_and(|offsets| offsets.covers(shard, entry.id, event));
-                    // An event from a clock that is far ahead would never age out.
-                    let time = event.time.min(arrived + 60_000);
+                    // An event from a clock that is ahead would outlast its window, and its user's erasure.
+                    let time = event.time.min(arrived);
                     window.insert(Arrival { user, item, action, time, amount, identity, is_counted, tag });
                 }
                 cursors[shard] = entry.id;
