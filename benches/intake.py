@@ -49,10 +49,12 @@ def measure(name: str, source: Callable[[Path, redis.Redis], tuple[str, Callable
         (folder / "recoflow.toml").write_text(f"store.url = '{url}'\n[[log]]\nname = 'a'\n{settings.format(url=url)}")
         send([event(random.randrange(138_000)) for _ in range(EVENTS)])
         with running([binary, "stream", "--ship"], folder) as stream:
-            cursors = dict.fromkeys(STREAMS, b"0")
+            cursors: Any = dict.fromkeys(STREAMS, b"0")
 
             def arrivals() -> int:
-                found: Any = store.xread(cursors, block=30_000)
+                found: Any = store.xread(cursors, block=15_000)
+                if not found:
+                    sys.exit(f"{name}: some events never arrived")
                 cursors.update({key.decode(): entries[-1][0] for key, entries in found})
                 return sum(b"".join(entry.values()).count(b"view") for _, entries in found for _, entry in entries)
 
@@ -97,8 +99,8 @@ def brokered(_: Path, __: redis.Redis) -> tuple[str, Callable[[list[str]], objec
     broker = next(iter(producer.list_topics().brokers.values()))
 
     def send(events: list[str]) -> None:
-        for text in events:
-            producer.produce("events", text)
+        for number, text in enumerate(events):
+            producer.produce("events", text, partition=number % 4)
         producer.flush()
 
     return f"kafka.brokers = ['{broker.host}:{broker.port}']\nkafka.topics = ['events']", send

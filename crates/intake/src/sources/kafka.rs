@@ -19,7 +19,7 @@ const BATCH: usize = 4096;
 /// How long a stop waits to commit and leave the group. Failing to costs only repeats, and a wait for the others.
 const FAREWELL: Duration = Duration::from_secs(3);
 
-const TUNING: [(&str, &str); 9] = [
+const TUNING: [(&str, &str); 10] = [
     ("client.id", "recoflow"),
     // The library commits only the offsets that it is given, which are those of stored messages.
     ("enable.auto.offset.store", "false"),
@@ -30,6 +30,8 @@ const TUNING: [(&str, &str); 9] = [
     // Behind a slow store, fetching pauses at this many kilobytes, and goes on soon after there is room.
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.queue.backoff.ms", "10"),
+    // Some brokers sit out the whole wait of an empty fetch, though a message comes meanwhile.
+    ("fetch.wait.max.ms", "20"),
     // A topic or a partition that is added later is found this soon.
     ("topic.metadata.refresh.interval.ms", "10000"),
     ("enable.metrics.push", "false"),
