@@ -48,7 +48,8 @@ fn the_route_leaves_no_trace_and_retrains_bring_none_back() {
     let shop = shop_on(&redis.redis_url());
     prepare(&shop);
     let serving = Serving::start(&shop);
-    let page = (0..20).map(|_| serving.page(USER, json!({"count": 2}))).last().unwrap();
+    (0..19).for_each(|_| drop(serving.page(USER, json!({"count": 2}))));
+    let page = serving.page(USER, json!({"count": 2}));
     let bystander = serving.page("bystander", json!({}));
     serving.send(&format!("PUT /v1/users/{USER}"), json!({"age": 36})).ok();
     let item = &page["items"][0];

@@ -117,3 +117,15 @@ fn a_purchase_leaves_every_list_of_the_buyer_alone() {
     serving.follow(&first);
     assert!(!serving.list(&format!("/v1/users/{user}/recommendations?count=1000")).contains(&item));
 }
+
+#[test]
+fn a_bare_list_only_loses_what_is_bought() {
+    let shop = Shop::new();
+    publish(&shop, &[("u", &["A", "B", "C"]), ("v", &["A", "C", "B"])]);
+    let serving = Serving::start(&shop);
+    serving.send("POST /v1/events", json!([{"user": "u", "item": "A", "action": "purchase"}])).ok();
+    wait_until("the list changes", || serving.list("/v1/users/u/recommendations") != ["A", "B", "C"]);
+    assert_eq!(serving.list("/v1/users/u/recommendations"), ["B", "C"]);
+    assert_eq!(serving.drain("u", "hot").len(), 2);
+    assert_eq!(serving.drain("v", "personal"), ["A", "C", "B"]);
+}
