@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use recoflow_publisher::{Key, Op, Subject};
-use recoflow_ranking::{Ask, Fresh, Person, Pick, Source};
+use recoflow_ranking::{Ask, Fresh, Person, Pick, Recent, Source};
 use serde::Deserialize;
 
 use crate::listing::{Listing, Origin};
@@ -117,6 +117,8 @@ pub struct Visitor<'a> {
     sources: Vec<u8>,
     /// What they did lately, where only the generation before knows of it yet. Those items must not come back meanwhile.
     lately: Option<Person>,
+    /// The items of their recent events, under a bare generation, whose ranker hears of an item only a moment later.
+    touched: Vec<String>,
 }
 
 impl<'a> Visitor<'a> {
@@ -146,8 +148,10 @@ impl<'a> Visitor<'a> {
             let read = |bytes: Vec<u8>| Fresh::from_bytes(&bytes).map_err(|e| Error::unreadable("a real-time list", e));
             let (fresh, sources) = (fresh.map(read).transpose()?, sources.unwrap_or_default());
             let stale = stale.filter(|_| fresh.is_none() && kind != Kind::Frequent).map(read).transpose()?;
+            let recent = fresh.as_ref().or(stale.as_ref()).filter(|_| snapshot.is_bare && kind != Kind::Frequent);
+            let touched = recent.map(touched_items).unwrap_or_default();
             let lately = stale.and_then(|stale| snapshot.ranker.person(&[], &stale.recent, None).ok());
-            return Ok((Visitor { service, user, kind, snapshot, fresh, published, sources, lately }, other));
+            return Ok((Visitor { service, user, kind, snapshot, fresh, published, sources, lately, touched }, other));
         }
     }
 
@@ -186,8 +190,14 @@ impl<'a> Visitor<'a> {
     }
 
     /// `goes_on` says whether to go past the end of a bare list, whose publisher alone knows what the user has seen.
-    pub async fn gather(&self, gathering: &mut Gathering<'_>, variant: Option<&Variant>, goes_on: bool) -> Result<()> {
+    pub async fn gather<'g>(
+        &'g self,
+        gathering: &mut Gathering<'g>,
+        variant: Option<&Variant>,
+        goes_on: bool,
+    ) -> Result<()> {
         self.lately.iter().for_each(|person| gathering.skip_seen_by(person));
+        gathering.skip.extend(self.touched.iter().map(String::as_str));
         let (sources, ranking) = match self.kind {
             Kind::Personal => variant.map_or((None, None), |variant| (variant.sources.as_deref(), variant.ranking)),
             Kind::Hot => (Some(&[Source::Hot][..]), None),
@@ -213,13 +223,17 @@ impl<'a> Visitor<'a> {
             None => Person::default(),
         };
         if *is_bare {
-            let seen = HashSet::from_iter(person.barred(gathering.now).map(|item| ranker.id(item)));
-            gathering
-                .offer(published_hot.iter().filter(|id| !seen.contains(&***id)).map(|id| (&**id, Source::Hot.into())));
+            gathering.offer(published_hot.iter().map(|id| (&**id, Source::Hot.into())));
         }
         gathering.rank(|ask| ranker.recommend(&person, &Ask { sources, ranking, ..ask }));
         Ok(())
     }
+}
+
+fn touched_items(fresh: &Fresh) -> Vec<String> {
+    // The events follow the byte of their format, which is that of the record that has just been read.
+    let events = fresh.recent.get(1..).and_then(|bytes| postcard::from_bytes::<Vec<Recent<'_>>>(bytes).ok());
+    events.unwrap_or_default().iter().map(|event| event.item.to_owned()).collect()
 }
 
 /// Whether publishes have removed a snapshot's generation before the watcher noticed, so that a key's absence says nothing.
