@@ -258,6 +258,7 @@ fn settings_say_what_is_seen_and_when_it_returns() {
         ("U", "back", "purchase", 1, 1),
         ("U", "back", "refund", 0, 1),
         ("U", "bad", "dislike", 400, 1),
+        ("U", "bad", "view", 0, 9),
         ("V", "back", "view", 0, 1),
         ("V", "bad", "view", 0, 1),
     ];

@@ -55,15 +55,15 @@ fn click(serving: &Serving, shelf: &Shelf, user: &str, item: &str) -> Vec<String
     list(shelf, Subject::Live, user).unwrap()
 }
 
-struct Streaming(Child);
+struct Background(Child);
 
-impl Streaming {
-    fn start(shop: &Shop) -> Streaming {
-        Streaming(shop.command("stream").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+impl Background {
+    fn stream(shop: &Shop) -> Background {
+        Background(shop.command("stream").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
     }
 }
 
-impl Drop for Streaming {
+impl Drop for Background {
     fn drop(&mut self) {
         let _ = self.0.kill();
         self.0.wait().unwrap();
@@ -186,6 +186,7 @@ fn new_items_and_trends_need_no_retrain_and_age_out() {
 fn a_shop_can_begin_with_posted_events_alone() {
     let shop = Shop::new();
     let (serving, shelf) = (Serving::start(shop.settings(PLAIN)), shelf(&shop));
+    let scheduler = Background(shop.command("schedule --cron @yearly").stdout(Stdio::null()).spawn().unwrap());
     let events = [("U", "A"), ("U", "B"), ("V", "A"), ("V", "C"), ("V", "C")];
     post(&serving, events.iter().map(|(user, item)| json!({"user": user, "item": item, "action": "view"})).collect());
     wait_until("something is hot", || {
@@ -193,6 +194,8 @@ fn a_shop_can_begin_with_posted_events_alone() {
     });
 
     // Whichever generation is live, each event counts once.
+    wait_until("the scheduler has run", || shop.path("recoflow-data/tuning.json").exists());
+    drop(scheduler);
     let first = shop.ok("run");
     let counts = |report: &Value, times: f32| {
         serving.follow(report);
@@ -248,11 +251,11 @@ fn streaming_gives_the_ratings_of_rate() {
         random.shuffle(&mut events);
 
         // Copies of the stream come, stop and are killed, and a retrain takes the first events over.
-        let (serving, shelf, mut copies) = (Serving::start(&shop), shelf(&shop), vec![Streaming::start(&shop)]);
+        let (serving, shelf, mut copies) = (Serving::start(&shop), shelf(&shop), vec![Background::stream(&shop)]);
         for (round, events) in events.chunks(200).enumerate() {
             post(&serving, json!(events));
             match round {
-                2 | 5 | 12 => copies.push(Streaming::start(&shop)),
+                2 | 5 | 12 => copies.push(Background::stream(&shop)),
                 7 => signal(copies[0].0.id(), "TERM"),
                 9 | 15 => drop(shop.ok("run --force --rank 4")),
                 16 => drop(copies.remove(1)),

@@ -47,3 +47,13 @@ impl From<recoflow_als::Error> for Error {
         }
     }
 }
+
+impl From<recoflow_ranking::Error> for Error {
+    fn from(error: recoflow_ranking::Error) -> Self {
+        match error {
+            recoflow_ranking::Error::Settings(message) => Error::Usage(message),
+            recoflow_ranking::Error::Model(error) => error.into(),
+            other => Error::Failed(other.to_string()),
+        }
+    }
+}

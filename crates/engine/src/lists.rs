@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use rayon::prelude::*;
 use recoflow_als::{Catalog, Csr, Factors, Peers};
 use recoflow_data::Ids;
 use recoflow_data::storage::Location;
@@ -127,19 +126,13 @@ impl<'a> Lister<'a> {
         !self.catalog.is_empty()
     }
 
-    /// Makes every list, and passes them to `visit` from several threads. If there is a `file`, writes them to it too.
-    /// Returns the number of lists that are not empty.
-    pub fn run(
-        &self,
-        team: &Team,
-        file: Option<(&Location, Format)>,
-        visit: impl Fn(&Lists<'_>) -> Result<()> + Sync,
-    ) -> Result<u64> {
+    /// Makes every list and writes it to a table. Returns the number of lists that are not empty.
+    pub fn write(&self, team: &Team, location: &Location, format: Format) -> Result<u64> {
         let (progress, made) = (&*team.progress, std::sync::atomic::AtomicU64::new(0));
         progress.begin(if self.request.kind == Kind::Recommend { "recommend" } else { "list" }, self.rows.len() as u64);
         let batches: Vec<&[u32]> =
             self.rows.chunks((BATCH / self.request.top.min(self.listed.len()).max(1)).clamp(1, 2048)).collect();
-        let make = |batch: usize| {
+        write::table(location, format, &self.request.kind.schema(), batches.len(), |batch, encoder| {
             let (rows, subjects, listed) = (batches[batch], self.subjects, self.listed);
             let entries = self.catalog.top(&self.queries, rows, |row| self.excluded.row(row).columns, self.request.top);
             made.fetch_add(
@@ -147,17 +140,8 @@ impl<'a> Lister<'a> {
                 std::sync::atomic::Ordering::Relaxed,
             );
             progress.advance(rows.len() as u64)?;
-            let lists = Lists { subjects, listed, rows, entries };
-            visit(&lists).map(|()| lists)
-        };
-        match file {
-            None => (0..batches.len()).into_par_iter().with_max_len(1).try_for_each(|batch| make(batch).map(drop))?,
-            Some((location, format)) => {
-                write::table(location, format, &self.request.kind.schema(), batches.len(), |batch, encoder| {
-                    Ok::<_, Error>(encoder.encode(&make(batch)?.columns())?)
-                })?;
-            }
-        }
+            Ok::<_, Error>(encoder.encode(&Lists { subjects, listed, rows, entries }.columns())?)
+        })?;
         Ok(made.into_inner())
     }
 }
@@ -177,7 +161,7 @@ impl Lists<'_> {
 }
 
 /// Those of `rows` whose ids are allowed and not denied.
-pub fn eligible(ids: &Ids, mut rows: Vec<u32>, allow: Option<&[String]>, deny: &[String]) -> Vec<u32> {
+fn eligible(ids: &Ids, mut rows: Vec<u32>, allow: Option<&[String]>, deny: &[String]) -> Vec<u32> {
     let mut is_eligible = vec![allow.is_none(); ids.len()];
     for (names, value) in [(allow.unwrap_or_default(), true), (deny, false)] {
         names.iter().filter_map(|id| ids.find(id)).for_each(|row| is_eligible[row] = value);

@@ -6,7 +6,7 @@ use recoflow_data::Ids;
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, BATCH, Column, Format, Type};
 
-use crate::{Error, Result, Team};
+use crate::{Result, Team};
 
 const NONE: u32 = u32::MAX;
 
@@ -53,20 +53,15 @@ impl Ratings {
         Csr::from_rows(places(users, &self.users).into_iter().map(|user| row(user).filter_map(renumbered)))
     }
 
-    /// The items of all workers by their summed ratings, and then by their number of users. None that is disliked on
-    /// balance. With `by_count`, only the number of users who like an item matters.
-    pub fn hottest(&self, team: &Team, by_count: bool) -> Result<Vec<u32>> {
-        // Whole numbers add to the same total in any order.
-        let mut totals = vec![0i64; 2 * self.items.len()];
-        for (item, rating) in self.matrix.span(0..self.matrix.rows()).iter() {
-            totals[2 * item as usize] += if by_count { 0 } else { (rating.clamp(-1e4, 1e4) * 1e6) as i64 };
-            totals[2 * item as usize + 1] += i64::from(rating > 0.0);
-        }
-        let totals = team.total(totals)?;
-        let heat = |item: u32| (totals[2 * item as usize], totals[2 * item as usize + 1]);
-        let mut items = self.items.tie_order();
-        items.retain(|&item| heat(item).0 >= 0);
-        items.par_sort_by_key(|&item| std::cmp::Reverse(heat(item)));
+    /// The items of all workers, by the number of users who like them.
+    pub fn most_liked(&self, team: &Team) -> Result<Vec<u32>> {
+        let mut fans = vec![0u64; self.items.len()];
+        self.matrix
+            .span(0..self.matrix.rows())
+            .iter()
+            .for_each(|(item, rating)| fans[item as usize] += u64::from(rating > 0.0));
+        let (fans, mut items) = (team.total(fans)?, self.items.tie_order());
+        items.par_sort_by_key(|&item| std::cmp::Reverse(fans[item as usize]));
         Ok(items)
     }
 }
@@ -74,14 +69,4 @@ impl Ratings {
 /// The row in `to` of each id in `from`. Both are in hash order.
 fn places(from: &Ids, to: &Ids) -> Vec<u32> {
     to.find_all(from).map(|row| row.map_or(NONE, |row| row as u32)).collect()
-}
-
-impl From<recoflow_ranking::Error> for Error {
-    fn from(error: recoflow_ranking::Error) -> Self {
-        match error {
-            recoflow_ranking::Error::Settings(message) => Error::Usage(message),
-            recoflow_ranking::Error::Model(error) => error.into(),
-            other => Error::Failed(other.to_string()),
-        }
-    }
 }

@@ -108,7 +108,7 @@ impl Context {
             deny: ids(&options.deny_file, listed)?.unwrap_or_default(),
             ..Request::all(kind, self.settings.lists.top)
         };
-        let step = |draft| ListStep { request: request.clone(), out: Some(draft), publish: false };
+        let step = |draft| ListStep { request: request.clone(), out: draft };
         self.write_table(out, |draft| Job { model_in: Some(model.clone()), lists: vec![step(draft)], ..Job::default() })
     }
 

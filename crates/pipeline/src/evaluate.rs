@@ -160,7 +160,7 @@ impl Sides<'_> {
             is_explicit.then(|| holdout.rmse(team, |user, item| dot(model.users.row(user), model.items.row(item))));
         results.push(Contender { name: "als", scores, rmse: rmse.transpose()? });
 
-        let mut order = train.hottest(team, true)?;
+        let mut order = train.most_liked(team)?;
         let rmse = is_explicit
             .then(|| item_means(train))
             .map(|means| holdout.rmse(team, |_, item| means[item]))

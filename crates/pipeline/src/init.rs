@@ -136,7 +136,7 @@ fn template(
 [rating]
 # What each action is worth. Other usual names, such as pv or buy, count as these do.
 weights = {weights}
-half_life = "30d"               # or "none"
+# half_life = "30d"             # or "none"; unless it is set, `run` tunes it
 damping = "log"                 # or "none"
 
 [lists]

@@ -1,6 +1,7 @@
 //! Looking at what is there: the live lists, and a model's scores and the reasons for them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use recoflow_als::{FoldIn, dot};
 use recoflow_data::catalog::{Item, User, read_items, read_users};
@@ -11,9 +12,9 @@ use recoflow_data::storage::Location;
 use recoflow_data::time;
 use recoflow_data::write::{self, BATCH, Column, TableOutput, Type};
 use recoflow_engine::Model;
-use recoflow_feed::{Log, Watcher};
+use recoflow_feed::{Log, Snapshot, Watcher};
 use recoflow_publisher::{Served, Shelf, Subject, wait};
-use recoflow_ranking::{Fresh, Ranker, Reasons, Source};
+use recoflow_ranking::{Fresh, Reasons, Source};
 use serde::Serialize;
 
 use crate::context::load_model;
@@ -92,9 +93,7 @@ impl Context {
         let profile =
             self.settings.users.as_ref().map(read_users).transpose()?.and_then(|mut users| users.remove(user));
         let sources = sources_of(&shelf, &served, user)?;
-        // As a server would, with the catalogue's changes since the run.
-        let snapshot =
-            wait(Watcher::start(&shelf, Log::new(|_| {}))).map_err(|e| Error::Failed(e.to_string()))?.snapshot();
+        let snapshot = snapshot(&shelf)?;
         let offered = served.items.iter().enumerate().filter(|(_, id)| snapshot.offers(id, None, time::now()));
         let items = offered.map(|(i, id)| Named { source: sources.get(i).copied(), ..titles.name(id) }).collect();
         Ok(Shown { user: user.to_owned(), profile, generation: served.generation, source: served.source, items })
@@ -125,11 +124,9 @@ impl Context {
         let Some(served) = shelf.list_for(user).map_err(store_error)?.filter(|served| served.source != "hot") else {
             return Ok(None);
         };
-        let Some(ranker) = wait(shelf.blob(&served.generation, "ranker")).map_err(store_error)? else {
-            return Ok(None);
-        };
-        let (ranker, history) = (Ranker::from_bytes(&ranker)?, stored(&shelf, &served, Subject::History, user)?);
-        let Some(number) = ranker.find(item) else { return Ok(None) };
+        let (snapshot, history) = (snapshot(&shelf)?, stored(&shelf, &served, Subject::History, user)?);
+        let ranker = &snapshot.ranker;
+        let Some(number) = ranker.find(item).filter(|_| !snapshot.is_bare) else { return Ok(None) };
         let recent = fresh(&shelf, &served, user)?.unwrap_or_default().recent;
         let reasons = ranker.explain(&ranker.person(&history, &recent, None)?, number);
         let (place, sources) =
@@ -231,4 +228,9 @@ fn sources_of(shelf: &Shelf, served: &Served, user: &str) -> Result<Vec<Source>>
         "user" => stored(shelf, served, Subject::Sources, user)?.into_iter().map_while(Source::from_letter).collect(),
         _ => Vec::new(),
     })
+}
+
+/// The live generation as a server sees it, with the catalogue's changes since the run.
+fn snapshot(shelf: &Shelf) -> Result<Arc<Snapshot>> {
+    Ok(wait(Watcher::start(shelf, Log::new(|_| {}))).map_err(|e| Error::Failed(e.to_string()))?.snapshot())
 }

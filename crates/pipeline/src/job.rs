@@ -8,9 +8,9 @@ use recoflow_data::read::Origin;
 use recoflow_data::spelling::quoted;
 use recoflow_data::storage::{Draft, Location};
 use recoflow_data::write::TableDraft;
-use recoflow_engine::lists::{Kind, Lister, Lists, Request, eligible};
+use recoflow_engine::lists::{Kind, Lister, Request};
 use recoflow_engine::{Model, ModelDetails, Team};
-use recoflow_publisher::{Batch, ListEncoder, Receipt, Subject, Ticket};
+use recoflow_publisher::{Batch, Receipt, Subject, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::context::load_model;
@@ -38,8 +38,7 @@ pub(crate) struct Job {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ListStep {
     pub request: Request,
-    pub out: Option<TableDraft>,
-    pub publish: bool,
+    pub out: TableDraft,
 }
 
 /// The same on every worker.
@@ -86,11 +85,7 @@ impl Emitted {
 impl Job {
     pub fn logs(&mut self) -> impl Iterator<Item = &mut Log> {
         let validation = self.training.iter_mut().flat_map(|training| &mut training.validation);
-        self.rating
-            .iter_mut()
-            .chain(validation)
-            .map(|step| &mut step.log)
-            .chain(self.ranked.iter_mut().flat_map(RankedStep::logs))
+        self.rating.iter_mut().chain(validation).map(|step| &mut step.log)
     }
 
     /// The model folders that the job reads, or writes by itself.
@@ -120,7 +115,7 @@ impl Job {
         if let Some(step) = &self.ranked {
             return step.work(self, team, scratch, emit);
         }
-        let Outcome { mut report, mut model, mut hot } = Outcome::default();
+        let (mut report, mut model) = (Report::default(), None);
         let ratings = self.rating.as_ref().map(|step| step.run(team, scratch, emit, &mut report)).transpose()?;
         if let Some(training) =
             self.training.as_ref().filter(|_| self.rating.as_ref().is_some_and(|step| step.log.is_ratings))
@@ -150,22 +145,16 @@ impl Job {
             let items = Model::all_items(team, &trained.items, &trained.ratings.item_shards)?;
             for step in &self.lists {
                 let name = if step.request.kind == Kind::Recommend { "recommend" } else { "list" };
-                report.timed(name, |report| {
-                    step.run(team, Lister::new(team, trained, &items, &step.request)?, emit, report)
-                })?;
-                if step.publish && step.request.kind == Kind::Recommend {
-                    let (Request { top, allow, deny, .. }, ids) = (&step.request, &trained.ratings.items);
-                    let hottest = eligible(ids, trained.ratings.hottest(team, false)?, allow.as_deref(), deny);
-                    hot = hottest.iter().take(*top).map(|&item| ids.get(item as usize).to_owned()).collect();
-                }
+                report
+                    .timed(name, |report| step.run(team, Lister::new(team, trained, &items, &step.request)?, report))?;
             }
         }
-        Ok(Outcome { report, model, hot })
+        Ok(Outcome { report, model, hot: Vec::new() })
     }
 }
 
 impl ListStep {
-    fn run(&self, team: &Team, lister: Lister<'_>, emit: Emit<'_>, report: &mut Report) -> Result<()> {
+    fn run(&self, team: &Team, lister: Lister<'_>, report: &mut Report) -> Result<()> {
         let Request { kind, top, only, allow, deny } = &self.request;
         let (found, asked) = (team.total(vec![lister.found])?[0], only.as_ref().map_or(0, Vec::len));
         let [subject, listed] = kind.columns();
@@ -189,18 +178,7 @@ impl ListStep {
             );
             report.warnings.extend(Some(warning).filter(|warning| !report.warnings.contains(warning)));
         }
-        let encoder = self.publish.then(|| ListEncoder::new(lister.listed));
-        let publish = |lists: &Lists<'_>| {
-            let each = lists
-                .rows
-                .iter()
-                .zip(lists.entries.iter())
-                .map(|(&row, list)| (lists.subjects.get(row as usize), list.columns));
-            let subject = if *kind == Kind::Recommend { Subject::User } else { Subject::Similar };
-            encoder.as_ref().map_or(Ok(()), |encoder| emit(Emitted::Lists(encoder.batch(subject, each))))
-        };
-        let file = self.out.as_ref().map(|out| (out.part(team.index()), out.format));
-        let made = lister.run(team, file.as_ref().map(|(location, format)| (location, *format)), publish)?;
+        let made = lister.write(team, &self.out.part(team.index()), self.out.format)?;
         report.lists.push(ListReport { kind: *kind, top: *top, lists: team.total(vec![made])?[0], coverage: None });
         Ok(())
     }

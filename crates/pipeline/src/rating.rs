@@ -215,7 +215,7 @@ fn unknown_actions(account: &Account) -> String {
     let named: Vec<String> =
         actions.iter().take(10).map(|(name, count)| format!("{} ({})", quoted(name), grouped(**count))).collect();
     format!(
-        "{}{}; name them in `weights` under [rating]",
+        "{}{}; name them in `weights` under [rating], or say what they stand for in `actions` under [log]",
         named.join(", "),
         if actions.len() > 10 { " and more" } else { "" }
     )

@@ -96,7 +96,7 @@ impl Worker {
         let tables = job
             .lists
             .iter()
-            .flat_map(|step| &step.out)
+            .map(|step| &step.out)
             .chain(&job.ratings_out)
             .chain(job.ranked.iter().flat_map(|step| &step.lists_out))
             .map(|table| &table.draft);

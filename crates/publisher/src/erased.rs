@@ -13,6 +13,13 @@ const UNDER_WAY: u64 = 64;
 pub struct Erasures(HashMap<u64, Vec<u8>>);
 
 impl Erasures {
+    /// Each user's hash, and when they were erased. A time that cannot be read keeps all their events out.
+    pub fn times(&self) -> impl Iterator<Item = (u64, i64)> {
+        self.0.iter().map(|(hash, time)| {
+            (*hash, str::from_utf8(time).ok().and_then(|time| time.parse().ok()).unwrap_or(i64::MAX))
+        })
+    }
+
     pub(crate) fn since(mut self, earlier: &Erasures) -> Erasures {
         self.0.retain(|hash, time| earlier.0.get(hash) != Some(time));
         self

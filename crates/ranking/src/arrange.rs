@@ -13,6 +13,7 @@ const REFUSALS: usize = 500;
 
 /// Which of the rules apply. A list of one category needs no variety, and that of one source keeps no places.
 pub(crate) struct Rules<'a> {
+    pub beside: &'a [u32],
     pub varies: bool,
     pub keeps_new_places: bool,
     /// The eligible neighbours of the item that was just touched.
@@ -75,6 +76,11 @@ pub(crate) fn arrange(desk: &mut Desk, brief: &Brief<'_>, mut ranked: Vec<Pick>,
     let cap = settings.max_per_category.filter(|_| rules.varies);
     let mut shelves =
         Shelves { brief, cap, filled: HashMap::default(), list: Vec::with_capacity(brief.count.min(ranked.len())) };
+    rules
+        .beside
+        .iter()
+        .flat_map(|&item| stock.categories_of(item))
+        .for_each(|&category| *shelves.filled.entry(category).or_default() += 1);
     let (share, is_new) = (if rules.keeps_new_places { settings.new.share } else { 0.0 }, |pick: &Pick| {
         trends.is_new[pick.item as usize]
     });

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::features::FEATURES;
+use crate::features::{COUNT, FEATURES, OF_ITEM};
 use crate::neighbours::row_of;
 use crate::{Ask, Person, Ranker, Source};
 
@@ -33,7 +33,7 @@ impl Ranker {
         let place = list.iter().position(|pick| pick.item == item);
         let visit = person.visits.iter().find(|visit| visit.item == item);
         let ineligible = match () {
-            _ if visit.is_some_and(|visit| visit.rating < 0.0) => Some("they dislike it"),
+            _ if visit.is_some_and(|visit| visit.is_disliked) => Some("they dislike it"),
             _ if person.barred(ask.now).any(|barred| barred == item) => Some("they have seen it"),
             _ if !self.stock.is_offered(item, ask.now) => Some("it is unavailable, expired or unpublished"),
             _ => None,
@@ -43,7 +43,11 @@ impl Ranker {
         let is_blended = self.sources(&ask).len() > 1 && !person.latest(1).is_empty();
         let [own, average] = is_blended.then(|| self.features(person, &ask, item)).flatten().unwrap_or([[0.0; _]; 2]);
         let adds = FEATURES.iter().enumerate().map(|(i, (name, _))| (*name, blend.weights[i] * (own[i] - average[i])));
-        let mut features: Vec<_> = adds.filter(|(_, adds)| adds.abs() >= 0.005).collect();
+        // The item's own features overlap, and so mean something only together.
+        let of_item =
+            ("its popularity, trend and age", adds.clone().skip(COUNT - OF_ITEM).map(|(_, adds)| adds).sum::<f32>());
+        let mut features: Vec<_> =
+            adds.take(COUNT - OF_ITEM).chain([of_item]).filter(|(_, adds)| adds.abs() >= 0.005).collect();
         features.sort_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
 
         let [lately, ever] = &self.known.together;
@@ -65,6 +69,7 @@ impl Ranker {
         };
         let mut because: Vec<Because> = person.latest(200).iter().filter_map(|visit| closest(visit.item)).collect();
         because.sort_by(|a, b| b.closeness.total_cmp(&a.closeness));
+        because.retain(|own| own.closeness >= 0.01);
         because.truncate(5);
         Reasons {
             rank: place.map(|place| place + 1),

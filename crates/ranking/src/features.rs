@@ -94,12 +94,15 @@ pub(crate) fn of_candidates(
             .iter()
             .map(|&category| desk.tastes.values[category as usize][0])
             .fold(0.0, f32::max);
+        // The direction of an item that one or two people have touched is mostly chance.
+        let fans = trends.stats[at].fans.max(0) as f32;
+        let per_norm = inverse_norm(item) * (fans * fans / (fans * fans + 4.0));
         let newer = absence - own[AGE];
         let visited = may_repeat.then(|| visits.binary_search_by_key(&item, |visit| visit.item).ok()).flatten();
         let of_pair: [f32; COUNT - OF_ITEM] = [
             (score * best).max(-1.0),
-            score * per_own * inverse_norm(item),
-            nearness * per_recent * inverse_norm(item),
+            score * per_own * per_norm,
+            nearness * per_recent * per_norm,
             (sums[near::LATELY] * per_say).sqrt(),
             root(sums[near::LATELY_CUBED]),
             (sums[near::EVER] * per_say).sqrt(),

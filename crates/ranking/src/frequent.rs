@@ -49,10 +49,8 @@ impl<'a> Habits<'a> {
             ((score * 1e6).round(), own[0])
         };
         let mut scored: Vec<(f64, u32)> = visited.chunk_by(|a, b| a == b).map(score).collect();
-        let is_disliked = |item| {
-            person.visits.binary_search_by_key(&item, |visit| visit.item).is_ok_and(|at| person.visits[at].rating < 0.0)
-        };
-        scored.retain(|&(_, item)| stock.is_offered(item, known.now) && !is_disliked(item));
+        let disliked: Vec<u32> = person.disliked().collect();
+        scored.retain(|&(_, item)| stock.is_offered(item, known.now) && disliked.binary_search(&item).is_err());
         scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(known.tie(a.1).cmp(&known.tie(b.1))));
         Some(scored.iter().take(settings.top).map(|(_, item)| *item).collect())
     }

@@ -20,6 +20,8 @@ pub struct Visit {
     /// Days since the latest event, and since the first.
     pub age: f32,
     pub first_age: f32,
+    /// They have said so, whatever else they did with it.
+    pub is_disliked: bool,
     /// Until this time the item is in none of their lists.
     pub seen_until: i64,
 }
@@ -59,9 +61,14 @@ impl Person {
         self.visits.iter().filter(move |visit| now < visit.seen_until).map(|visit| visit.item)
     }
 
+    pub fn disliked(&self) -> impl Iterator<Item = u32> {
+        self.visits.iter().filter(|visit| visit.is_disliked).map(|visit| visit.item)
+    }
+
     /// Up to `most` of the visits to items that they like, the latest first.
     pub(crate) fn latest(&self, most: usize) -> Vec<Visit> {
-        let mut liked: Vec<Visit> = self.visits.iter().filter(|visit| visit.rating > 0.0).copied().collect();
+        let mut liked: Vec<Visit> =
+            self.visits.iter().filter(|visit| visit.rating > 0.0 && !visit.is_disliked).copied().collect();
         // Ages are not negative, so their bits are in their order.
         let order = |visit: &Visit| u64::from(visit.age.to_bits()) << 32 | u64::from(!visit.rating.to_bits());
         liked.sort_unstable_by_key(|visit| (order(visit), visit.item));
@@ -129,14 +136,22 @@ impl Reckoner {
     }
 
     #[inline(always)]
-    fn visit(&self, item: u32, rating: f32, [first, latest]: [i64; 2], seen: Option<i64>, as_of: i64) -> Visit {
+    fn visit(
+        &self,
+        item: u32,
+        (rating, has_dislike): (f32, bool),
+        [first, latest]: [i64; 2],
+        seen: Option<i64>,
+        as_of: i64,
+    ) -> Visit {
         let age = |time: i64| (as_of - time).max(0) as f32 / DAY as f32;
+        let is_disliked = has_dislike || rating < 0.0;
         let seen_until = match (seen, self.return_after) {
-            _ if rating < 0.0 => i64::MAX,
+            _ if is_disliked => i64::MAX,
             (None, _) => i64::MIN,
             (Some(time), after) => after.map_or(i64::MAX, |after| time.min(as_of) + after),
         };
-        Visit { item, rating, age: age(latest), first_age: age(first), seen_until }
+        Visit { item, rating, age: age(latest), first_age: age(first), is_disliked, seen_until }
     }
 
     fn visit_of(&self, rater: &Rater<'_>, item: u32, pair: &Pair, as_of: i64) -> Option<Visit> {
@@ -144,7 +159,9 @@ impl Reckoner {
         let is_seen = self.seen == u128::MAX
             || (pair.tally.is_rated() && self.makes_seen(Action::RATED.index()))
             || pair.tally.standing().any(|(action, _)| self.makes_seen(action));
-        Some(self.visit(item, rating, [first, latest], is_seen.then_some(seen), as_of))
+        let has_dislike =
+            !pair.tally.is_rated() && pair.tally.standing().any(|(action, _)| self.rule.is_negative(action));
+        Some(self.visit(item, (rating, has_dislike), [first, latest], is_seen.then_some(seen), as_of))
     }
 
     /// Both are in order of item.
@@ -160,8 +177,9 @@ impl Reckoner {
                 pair = summed;
             } else if deeds.len() == 1 {
                 let (time, makes_seen) = (self.time_of(deed), self.makes_seen(deed.action.index()));
-                let visit =
-                    |sum| self.visit(deed.item, rater.rating(sum), [time; 2], makes_seen.then_some(time), as_of);
+                let visit = |sum| {
+                    self.visit(deed.item, (rater.rating(sum), false), [time; 2], makes_seen.then_some(time), as_of)
+                };
                 visits.extend(rater.sum_of_one(deed.action, time, deed.amount).map(visit));
                 continue;
             } else {
@@ -242,8 +260,11 @@ impl Reckoner {
         let mut visits = self.visits(&deeds, pairs, newest - silence);
         visits.iter_mut().for_each(|visit| visit.seen_until = visit.seen_until.saturating_add(silence));
 
-        let is_liked =
-            |item| visits.binary_search_by_key(&item, |visit| visit.item).is_ok_and(|at| visits[at].rating > 0.0);
+        let is_liked = |item| {
+            visits
+                .binary_search_by_key(&item, |visit| visit.item)
+                .is_ok_and(|at| visits[at].rating > 0.0 && !visits[at].is_disliked)
+        };
         let liked = recent.iter().filter(|deed| self.rule.is_positive(deed.action) && is_liked(deed.item));
         let touched = liked.max_by_key(|deed| deed.time).map(|deed| deed.item);
         Ok(Person { visits, segment, frequent, touched, absence, clock: None })

@@ -32,12 +32,14 @@ pub struct Ask<'a> {
     pub ranking: Option<Ranking>,
     /// Items that are hidden, or were shown already.
     pub skip: &'a [u32],
+    /// Items that the same list has already. They count towards the cap on each category.
+    pub beside: &'a [u32],
     pub now: i64,
 }
 
 impl Ask<'_> {
     pub fn new(count: usize, now: i64) -> Self {
-        Ask { count, category: None, sources: None, ranking: None, skip: &[], now }
+        Ask { count, category: None, sources: None, ranking: None, skip: &[], beside: &[], now }
     }
 }
 
@@ -78,7 +80,7 @@ impl Ranker {
             }
             let varies = brief.category.is_none() && sources != [Source::Frequent];
             let keeps_new_places = sources.len() > 1 && sources.contains(&Source::New);
-            arrange(desk, brief, ranked, &Rules { varies, keeps_new_places, followers })
+            arrange(desk, brief, ranked, &Rules { beside: ask.beside, varies, keeps_new_places, followers })
         })
     }
 
@@ -143,9 +145,7 @@ impl Ranker {
         };
         // In the list of a frequent visitor, what they have seen is the point.
         let barred = |person: &Person| match sources {
-            [Source::Frequent] if person.frequent.is_some() => {
-                person.visits.iter().filter(|visit| visit.rating < 0.0).map(|visit| visit.item).collect()
-            }
+            [Source::Frequent] if person.frequent.is_some() => person.disliked().collect(),
             _ => person.barred(ask.now).collect::<Vec<u32>>(),
         };
         let barred: Vec<Vec<u32>> = people.iter().map(|person| [&barred(person), ask.skip].concat()).collect();

@@ -281,7 +281,7 @@ fn find_header(
     }
     Err(Error::Settings(format!(
         "the file seems to have no header, so which column is which is ambiguous: give their positions, as in \
-         `columns = {{ user = 1, item = 2 }}` (its first row is {})",
+         `columns = {{ user = 1, item = 2 }}`, with `action`, `time` and `rating` if it has them (its first row is {})",
         crate::spelling::quoted(first.join(", "))
     )))
 }

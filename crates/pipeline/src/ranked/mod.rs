@@ -12,7 +12,6 @@ mod tuning;
 use std::path::Path;
 
 use recoflow_als::Peers;
-use recoflow_data::log::Log;
 use recoflow_data::write::TableDraft;
 use recoflow_engine::Team;
 use recoflow_intake::Offsets;
@@ -37,11 +36,6 @@ pub(crate) struct RankedStep {
 }
 
 impl RankedStep {
-    /// The logs and tables that the step reads, beside the job's own.
-    pub fn logs(&mut self) -> impl Iterator<Item = &mut Log> {
-        std::iter::empty()
-    }
-
     /// Does this worker's share of a run.
     pub fn work(&self, job: &Job, team: &Team, scratch: &Path, emit: Emit<'_>) -> Result<Outcome> {
         let (Some(rating), Some(training), Some(draft)) = (&job.rating, &job.training, &job.model_out) else {

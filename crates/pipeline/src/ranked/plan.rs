@@ -7,7 +7,7 @@ use recoflow_data::read::Source;
 use recoflow_data::storage::Location;
 use recoflow_data::write::TableDraft;
 use recoflow_engine::ModelDetails;
-use recoflow_publisher::{Op, Shelf, wait};
+use recoflow_publisher::{Shelf, wait};
 use recoflow_ranking::Ranking;
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,8 @@ pub(crate) struct Plan {
 struct Legacy {
     version: u32,
     lineage: String,
-    tuning: Option<Tuning>,
+    /// One for each set of settings that was left open.
+    tunings: Vec<Tuning>,
 }
 
 const LEGACY: &str = "tuning.json";
@@ -49,8 +50,10 @@ impl Plan {
 
     /// Keeps what later runs reuse.
     pub fn conclude(&self, context: &Context, report: &mut Report) -> Result<()> {
-        let tuning = report.tuning.clone().or_else(|| self.step.method.earlier.clone());
-        let legacy = serde_json::json!(Legacy { version: 1, lineage: self.lineage.clone(), tuning });
+        let mut tunings = self.step.method.earlier.clone();
+        tunings.retain(|earlier| report.tuning.as_ref().is_none_or(|new| new.searched != earlier.searched));
+        tunings.extend(report.tuning.clone());
+        let legacy = serde_json::json!(Legacy { version: 1, lineage: self.lineage.clone(), tunings });
         if let Err(error) = context.in_dir(LEGACY).write(format!("{legacy:#}\n").as_bytes()) {
             report.warnings.push(format!("the lists are live, but {error}"));
         }
@@ -80,8 +83,8 @@ impl Context {
             TrainingStep { checkpoints: Some(checkpoints.clone()), warm_start, ..TrainingStep::plain(params) };
 
         let method = Method {
-            earlier: legacy.and_then(|legacy| legacy.tuning),
-            erased: erased(shelf)?,
+            earlier: legacy.map(|legacy| legacy.tunings).unwrap_or_default(),
+            erased: wait(shelf.erasures()).map_err(store_error)?.times().collect(),
             ..self.method(&rating)?
         };
         let step = RankedStep { lists_out: None, method, lists: settings.lists, offsets: offsets.to_bytes() };
@@ -103,7 +106,7 @@ impl Context {
             ranking: ranking.clone(),
             roster: Roster::read(settings)?,
             open: if tunes { Open::left_by(settings) } else { Open::default() },
-            earlier: None,
+            earlier: Vec::new(),
             erased: Vec::new(),
             now: rating.as_of.unwrap_or(rating.now),
         })
@@ -128,12 +131,4 @@ impl Context {
             serde_json::json!([(!shelf.is_embedded()).then(|| shelf.describe()), self.settings.store.prefix, sources]);
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(named.to_string().as_bytes()))
     }
-}
-
-/// The hash of each user who was erased, and when.
-pub(crate) fn erased(shelf: &Shelf) -> Result<Vec<(u64, i64)>> {
-    let fields = wait(shelf.one(Op::Fields(shelf.erased_key()))).map_err(store_error)?.fields();
-    // A time that cannot be read keeps all of that user's events out.
-    let time = |time: Vec<u8>| String::from_utf8(time).ok().and_then(|time| time.parse().ok()).unwrap_or(i64::MAX);
-    Ok(fields.into_iter().filter_map(|(hash, at)| Some((u64::from_str_radix(&hash, 16).ok()?, time(at)))).collect())
 }

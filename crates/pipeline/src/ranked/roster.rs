@@ -1,11 +1,11 @@
 //! The item and user tables, as the driver reads them for all workers.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use recoflow_als::{Peers, Shards};
 use recoflow_data::catalog::{Item, read_items, read_users};
-use recoflow_data::spelling::{grouped, quoted, suggestion};
+use recoflow_data::spelling::{grouped, plain, quoted, suggestion};
 use recoflow_data::{Ids, SHARDS, hash_id, shard_of};
 use recoflow_engine::Team;
 use recoflow_ranking::{Ranker, Subjects, alike};
@@ -41,6 +41,21 @@ impl Roster {
         let (rule, mut segments) = (&settings.ranking.segments, BTreeMap::<String, Vec<String>>::new());
         for (id, user) in users.iter().flatten() {
             rule.name_of(user).into_iter().for_each(|name| segments.entry(name).or_default().push(id.clone()));
+        }
+        let columns = BTreeSet::from_iter(
+            users
+                .iter()
+                .flatten()
+                .flat_map(|(_, user)| user.attributes.keys().map(String::as_str))
+                .chain(["age", "gender"]),
+        );
+        if let Some(name) =
+            rule.by.iter().find(|name| users.is_some() && columns.iter().all(|column| plain(column) != plain(name)))
+        {
+            let (name, hint) = (quoted(name), suggestion(name, columns));
+            return Err(Error::Usage(format!(
+                "`by` under [ranking.segments] names {name}{hint}, which no user in the table has"
+            )));
         }
         if segments.len() > MAX_SEGMENTS {
             let count = grouped(segments.len());

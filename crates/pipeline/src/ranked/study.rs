@@ -42,7 +42,7 @@ pub(crate) struct Method {
     pub roster: Roster,
     /// The settings that tuning may choose, and what it chose in an earlier run.
     pub open: Open,
-    pub earlier: Option<Tuning>,
+    pub earlier: Vec<Tuning>,
     pub erased: Vec<(u64, i64)>,
     /// The time by which items are offered or not.
     pub now: i64,
@@ -93,12 +93,16 @@ impl<'a> Study<'a> {
         let Method { ranking, open, earlier, .. } = self.method;
         if open.is_any() {
             report.tuning = match earlier
-                .as_ref()
-                .filter(|earlier| earlier.still_holds(open, &training.params, &self.rating, self.stretches.events))
+                .iter()
+                .find(|earlier| earlier.still_holds(open, &training.params, &self.rating, self.stretches.events))
             {
                 Some(earlier) => Some(Tuning { reused: true, ..earlier.clone() }),
                 None => report.timed("tune", |_| self.tune(team, &training.params, open, Effort::Quick))?,
             };
+            if report.tuning.is_none() && team.index() == 0 && !self.stretches.all.is_empty() {
+                team.progress
+                    .note("too few users came back in the held-out stretch to tune on, so the defaults stand".into());
+            }
             report.tuning.iter().for_each(|tuning| tuning.chosen.apply(open, &mut training.params, &mut self.rating));
         }
         if let Some(folder) = &training.warm_start {

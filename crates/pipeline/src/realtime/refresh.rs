@@ -136,6 +136,7 @@ impl Refresh<'_> {
                 .iter()
                 .map(|pick| (ranker.id(pick.item), pick.source))
                 .collect(),
+            None if !is_bare => Vec::new(),
             None => similar.iter().map(|id| (&**id, Source::Similar)).filter(is_eligible).take(NEIGHBOURS).collect(),
         };
         let source = |at: usize| {

@@ -9,6 +9,9 @@ use super::GateSettings;
 /// The published runs whose middle quality a new one is held to.
 const EARLIER_RUNS: usize = 5;
 
+/// The users whom the better of two lists must have served perfectly, or as good as. Below it their intervals mean nothing.
+const FEWEST_HITS: f64 = 10.0;
+
 /// The head of the hot list that tells one shop from another.
 const SIGNATURE: usize = 20;
 
@@ -124,6 +127,12 @@ impl GateSettings {
             Some(Score { users, .. }) if users < self.min_users => {
                 let why = format!("too few held-out users: {users}, and the test needs {}", self.min_users);
                 return vec![Check::skipped("quality", why)];
+            }
+            Some(Score { users, ndcg, baseline, .. }) if users as f64 * ndcg.max(baseline) < FEWEST_HITS => {
+                return vec![Check::skipped(
+                    "quality",
+                    "too few held-out users were foretold by any list to compare them",
+                )];
             }
             Some(score) => score,
         };

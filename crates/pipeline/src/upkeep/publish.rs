@@ -106,7 +106,7 @@ impl Context {
         if verdict.passed || verdict.forced {
             return Ok(());
         }
-        let advice = "The live lists stay as they are; --force publishes these all the same";
+        let advice = "Nothing was changed; --force publishes these all the same";
         Err(Error::Refused(format!("the quality gate refused the new lists for {}. {advice}", verdict.reasons())))
     }
 

@@ -4,7 +4,6 @@ use std::fs::File;
 
 use recoflow_data::read::Origin;
 use recoflow_data::storage::{Location, Output};
-use recoflow_data::time::Clock;
 use recoflow_data::write::TableOutput;
 use recoflow_engine::MODEL_MANIFEST;
 use recoflow_publisher::{Generation, Measures, Score, Shelf, wait};
@@ -102,12 +101,11 @@ impl Context {
 
     fn measures(&self, plan: &Plan, report: &Report) -> Measures {
         let (rating, lists) = (report.rating.as_ref(), report.lists.first());
-        // A time that was given says nothing about the log.
-        let newest = rating.and_then(|rating| rating.as_of.as_ref()).filter(|_| self.settings.as_of.is_none());
         Measures {
             lineage: Some(plan.lineage.clone()),
             events: rating.map(|rating| rating.rows.used),
-            newest_event: newest.and_then(|time| Clock::new(None).ok()?.parse(time.as_bytes()).ok()),
+            // A time that was given says nothing about the log.
+            newest_event: rating.and_then(|rating| rating.newest_event).filter(|_| self.settings.as_of.is_none()),
             users: rating.map_or(0, |rating| rating.users as u64),
             coverage: lists.and_then(|lists| lists.coverage),
             top: lists.map_or(0, |lists| lists.top),

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use recoflow_data::spelling::quoted;
 use recoflow_data::{Progress, time};
+use recoflow_intake::{Cursors, Journal, streams};
 use recoflow_publisher::{Lease, Op, Patience, Shelf, wait};
 
 use super::publish::{paused_since, store_error};
@@ -69,7 +70,10 @@ impl Context {
         self.webhook()?;
         // Logs that are not there yet may come, but wrong settings will not mend.
         let shelf = self.shelf()?.with_patience(RENEWAL);
-        if let Err(error @ Error::Usage(_)) = self.plan(&shelf, paths, None, true) {
+        if self.awaits_events(&shelf, paths) {
+            self.settings.model.params()?;
+            self.settings.ranking.validate()?;
+        } else if let Err(error @ Error::Usage(_)) = self.plan(&shelf, paths, None, true) {
             return Err(error);
         }
         self.progress.idle();
@@ -91,6 +95,14 @@ impl Context {
         }
         self.log("stopped");
         Ok(())
+    }
+
+    /// Whether this is a new shop, with no log and no event yet.
+    fn awaits_events(&self, shelf: &Shelf, paths: &[String]) -> bool {
+        let has_log = !paths.is_empty() || self.settings.log.iter().any(|source| source.has_log() || !streams(source));
+        !has_log
+            && self.history(paths, None).is_err()
+            && wait(Journal::new(shelf).ends()).is_ok_and(|ends| ends == Cursors::default())
     }
 
     fn log(&self, line: &str) {
@@ -123,6 +135,8 @@ impl Scheduler<'_> {
             return Ok((format!("the next run is at {}", time::show(due)), due));
         } else if let Some(since) = wait(self.shelf.paused()).map_err(store_error)? {
             return Ok((format!("{}; `recoflow resume` ends the pause", paused_since(since)), now + POLL));
+        } else if self.context.awaits_events(&self.shelf, self.paths) {
+            return Ok(("there is no log, so the first run waits for the first events".into(), now + POLL));
         } else if !wait(self.lease.acquire()).map_err(store_error)? {
             return Ok(("another scheduler is running".into(), now + POLL));
         }
