@@ -161,7 +161,7 @@ impl Lists<'_> {
 }
 
 /// Those of `rows` whose ids are allowed and not denied.
-fn eligible(ids: &Ids, mut rows: Vec<u32>, allow: Option<&[String]>, deny: &[String]) -> Vec<u32> {
+pub fn eligible(ids: &Ids, mut rows: Vec<u32>, allow: Option<&[String]>, deny: &[String]) -> Vec<u32> {
     let mut is_eligible = vec![allow.is_none(); ids.len()];
     for (names, value) in [(allow.unwrap_or_default(), true), (deny, false)] {
         names.iter().filter_map(|id| ids.find(id)).for_each(|row| is_eligible[row] = value);

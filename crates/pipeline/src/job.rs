@@ -10,7 +10,7 @@ use recoflow_data::storage::{Draft, Location};
 use recoflow_data::write::TableDraft;
 use recoflow_engine::lists::{Kind, Lister, Request};
 use recoflow_engine::{Model, ModelDetails, Team};
-use recoflow_publisher::{Batch, Receipt, Subject, Ticket};
+use recoflow_publisher::{Batch, Receipt, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::context::load_model;
