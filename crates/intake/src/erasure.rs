@@ -63,13 +63,36 @@ impl Journal {
             after = entries.last().map_or(end, |last| last.id);
         }
 
-        // A message that could not be read has no known user, so any mention counts, also in JSON's spelling.
-        let spelled = serde_json::Value::from(user).to_string();
-        let spellings = [user, &spelled[1..spelled.len() - 1]];
         let mut rejects = self.rejects(Reject::MAX_KEPT).await?;
-        rejects
-            .retain(|(_, reject)| spellings.iter().any(|id| reject.message.contains(id) || reject.reason.contains(id)));
+        rejects.retain(|(_, reject)| mentions(&reject.message, user) || mentions(&reject.reason, user));
         let deletions = rejects.into_iter().map(|(id, _)| Op::DeleteEntry(self.rejects_key(), id));
         Ok(shelf.run(Vec::from_iter(deletions)).await.map(drop)?)
     }
+}
+
+/// A message that could not be read has no known user, so the id counts wherever it stands as a word of its own,
+/// also as JSON or a URL spells it.
+fn mentions(text: &str, user: &str) -> bool {
+    let is_edge = |beside: Option<char>| !beside.is_some_and(|c| c.is_ascii_alphanumeric());
+    let has = |text: &str| {
+        let is_word =
+            |at: usize| is_edge(text[..at].chars().next_back()) && is_edge(text[at + user.len()..].chars().next());
+        text.char_indices().any(|(at, _)| text[at..].starts_with(user) && is_word(at))
+    };
+    let json = unescaped(text);
+    has(text) || has(&json) || has(&percent_encoding::percent_decode_str(&json).decode_utf8_lossy())
+}
+
+/// With JSON's escapes read, although the text may be broken JSON.
+fn unescaped(mut text: &str) -> String {
+    let mut plain = String::new();
+    while let Some(at) = text.find('\\') {
+        // One character, one code unit, or a surrogate pair.
+        let read =
+            |length: usize| Some((serde_json::from_str(&format!("\"{}\"", text.get(at..at + length)?)).ok()?, length));
+        let (character, length): (String, _) = [2, 6, 12].into_iter().find_map(read).unwrap_or(("\\".into(), 1));
+        plain.extend([&text[..at], &character]);
+        text = &text[at + length..];
+    }
+    plain + text
 }

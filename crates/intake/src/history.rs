@@ -37,7 +37,7 @@ impl History {
         }
         if !archive.files.is_empty() {
             let values: Vec<Scalar> = logs.iter().flat_map(|(name, log)| labels(name, log)).map(Scalar::Text).collect();
-            let (name, column) = (Some("read from its own log".into()), ColumnRef::Name("origin".into()));
+            let (name, column) = (Some("already counted from its own log".into()), ColumnRef::Name("origin".into()));
             let twice = Condition { name, column, values, pattern: None, networks: Vec::new(), min: None, max: None };
             let source = Source {
                 paths: vec![archive.folder.to_string()],

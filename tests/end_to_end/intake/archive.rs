@@ -203,7 +203,7 @@ fn an_erased_user_leaves_the_journal_and_every_archive_and_does_not_come_back() 
     server.tend();
     let (history, before) = (trainer.history(), time::now());
     server.send_now(200..400);
-    for message in ["{u3", "{u4"] {
+    for message in ["{u3", r#"{"user":"\u00753"#, "GET /?uid=%753&", "{u31"] {
         let reject =
             serde_json::json!({ "version": 1, "source": "bus", "place": "", "reason": "", "message": message });
         let append = recoflow_publisher::Op::Append {
@@ -217,7 +217,7 @@ fn an_erased_user_leaves_the_journal_and_every_archive_and_does_not_come_back() 
     server.archive().forget(&server.journal, "u3", &Progress::default()).unwrap();
     assert_eq!((server.uncovered(None), server.uncovered(Some(&history))), (others(0..400), others(200..400)));
     assert_eq!(server.read(&server.context.history(&[], None).unwrap()), others(0..200));
-    assert!(matches!(&wait(server.journal.rejects(9)).unwrap()[..], [(_, kept)] if kept.message == "{u4"));
+    assert!(matches!(&wait(server.journal.rejects(9)).unwrap()[..], [(_, kept)] if kept.message == "{u31"));
 
     // A redelivery of their past, and something that they do afterwards.
     server.send([3], Origin::Message, before);
