@@ -49,7 +49,7 @@ book.save("log.xlsx")
 assert rate("log.xlsx --as-of 2024-04-01") == clean
 
 recoflow("generate --events 300000 --out shop")
-recoflow("run shop --top 30 --rank 5 --out lists.parquet")
+recoflow("run shop --top 30 --ranking als --rank 5 --out lists.parquet")
 recoflow("recommend recoflow-data/model --top 30 --out lists.csv")
 lists = pq.read_table("lists.parquet")
 assert lists.equals(

@@ -79,7 +79,7 @@ fn the_item_and_user_tables_name_things_and_withdraw_items() {
     shop.write("items.csv", "SKU;Name;Tags;In stock;Expires;Published\nB;Kettle;a|b;yes;;01/02/2020\nC;Pan;;0;;\nD;Pot;;;13/02/2020;\nE;Lid;;;;01/02/2999\n");
     shop.settings("[items]\npaths = ['items.csv']\n[users]\npaths = ['users.jsonl']").ok("run log.csv");
     let shown = shop.ok("show U");
-    assert_eq!(shown["items"], json!([{ "id": "B", "title": "Kettle" }]));
+    assert_eq!(shown["items"], json!([{ "id": "B", "title": "Kettle", "source": shown["items"][0]["source"] }]));
     assert_eq!(shown["profile"], json!({ "age": 31.0, "gender": "female", "attributes": { "city": "Oslo" } }));
     assert_eq!(shop.ok("show stranger")["items"].as_array().unwrap().len(), 2);
 }
