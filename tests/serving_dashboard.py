@@ -9,11 +9,12 @@ import urllib.request
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
-from binary import recoflow
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
+
+from binary import recoflow
 
 HOME, KEY = f"http://{os.environ['SERVICE']}/", os.environ["RECOFLOW_ADMIN_KEY"]
 MARKUP = "<img src=x onerror=alert(1)>&amp;"

@@ -72,11 +72,17 @@ fn serve_demo(context: &Context, json: bool) -> Result<String> {
 
 impl Render for Forgotten {
     fn lines(&self) -> Vec<String> {
-        let model = if self.models > 0 { ", and from the model" } else { "" };
-        vec![
-            labelled("Erased", format!("from {}{model}", self.store)),
-            labelled("Note", "your own logs are as they were"),
-        ]
+        let (store, model) = (&self.store, if self.models > 0 { ", and from the model" } else { "" });
+        match self.had_list {
+            Some(true) => vec![labelled("Erased", format!("from {store}{model}; your own logs are as they were"))],
+            missing => {
+                let found = if missing.is_none() { "nothing is published in" } else { "this user had no list in" };
+                vec![
+                    labelled("Warning", format!("{found} {store}: check the id, --dir, --store and --prefix")),
+                    labelled("Removed", format!("anything else of theirs from there{model}")),
+                ]
+            }
+        }
     }
 }
 

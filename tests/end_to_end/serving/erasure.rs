@@ -87,7 +87,9 @@ fn the_command_reaches_the_generation_that_a_rollback_brings_back() {
     shop.ok("rollback");
     assert_eq!(shop.ok(&format!("show {USER}"))["source"], "hot");
     assert!(!is_in_model(&shop) && others_list() == before);
-    assert_eq!(shop.ok(&format!("forget {USER}"))["models"], 0);
+    let again = shop.ok(&format!("forget {USER}"));
+    assert!(again["models"] == 0 && again["had_list"] == false);
+    assert!(shop.ok(&format!("forget {USER} --prefix typo"))["had_list"].is_null());
 }
 
 #[test]

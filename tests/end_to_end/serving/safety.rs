@@ -101,6 +101,8 @@ fn bad_requests_get_problem_documents() {
     for (request, body, status, words) in [
         (&*long, "", 400, "1024"),
         ("GET /v1/hot?count=0", "", 400, "count"),
+        ("GET /v1/new?cuont=2", "", 400, "cuont"),
+        ("POST /v1/events", r#"{"user": "u"}"#, 400, "event 1: `item`"),
         ("GET /v1/hot?count=1001", "", 400, "count"),
         ("GET /v1/hot?count=-1", "", 400, "count"),
         ("GET /v1/items/%FF/similar", "", 400, "UTF-8"),

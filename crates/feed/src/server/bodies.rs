@@ -50,6 +50,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ListQuery {
     #[param(minimum = 1, maximum = 1000, default = 10, nullable = false)]
@@ -135,7 +136,8 @@ pub enum Time {
 }
 
 pub fn events(body: &[u8]) -> Result<Vec<api::Event>> {
-    let (objects, clock): (Vec<&RawValue>, _) = (parse(body)?, utc()?);
+    let is_one = body.trim_ascii_start().starts_with(b"{");
+    let (objects, clock): (Vec<&RawValue>, _) = (if is_one { vec![parse(body)?] } else { parse(body)? }, utc()?);
     crate::limits::events(objects.len())?;
     let read = |object: &RawValue| -> Result<api::Event, String> {
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(object.get()).map_err(|_| "it is no object")?;

@@ -21,6 +21,8 @@ use crate::{Context, Error, Result};
 #[derive(Debug, Serialize)]
 pub struct Forgotten {
     pub store: String,
+    /// Whether the live generation had a list of theirs. Nothing if none is published, as under a mistyped prefix.
+    pub had_list: Option<bool>,
     /// The models in the data folder that knew the user.
     pub models: usize,
 }
@@ -28,8 +30,9 @@ pub struct Forgotten {
 impl Context {
     pub fn forget(&self, user: &str) -> Result<Forgotten> {
         let shelf = self.shelf()?;
+        let had_list = shelf.list_for(user).map_err(|e| feed_error(e.into()))?.map(|served| served.source != "hot");
         recoflow_publisher::wait(recoflow_feed::erase(&shelf, &*self.intake(&shelf)?, user)).map_err(feed_error)?;
-        Ok(Forgotten { store: shelf.describe(), models: erase_files(self.settings.dir(), user)? })
+        Ok(Forgotten { store: shelf.describe(), had_list, models: erase_files(self.settings.dir(), user)? })
     }
 }
 
