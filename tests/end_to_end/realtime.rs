@@ -183,6 +183,22 @@ fn new_items_and_trends_need_no_retrain_and_age_out() {
 }
 
 #[test]
+fn an_item_that_was_put_keeps_its_content_through_a_retrain() {
+    let shop = Shop::new();
+    train(&shop, "[ranking]\nmax_per_category = 2");
+    let (serving, shelf) = (Serving::start(&shop), shelf(&shop));
+    serving.send("PUT /v1/items/late", json!({"title": "Fine Tent", "categories": ["Tent"]})).ok();
+    wait_until("it is known", || serving.raw("GET /v1/items/late", &[], "").status == 200);
+    click(&serving, &shelf, "camper", "late");
+    serving.follow(&shop.ok("run"));
+    let is_tent = |item: &&Value| item["details"]["categories"] == json!(["Tent"]);
+    let tents = |path: &str| {
+        serving.get(&format!("{path}&details=true"))["items"].as_array().unwrap().iter().filter(is_tent).count()
+    };
+    assert_eq!([tents("/v1/items/late/similar?count=5"), tents("/v1/users/camper/recommendations?count=100")], [5, 2]);
+}
+
+#[test]
 fn a_shop_can_begin_with_posted_events_alone() {
     let shop = Shop::new();
     let (serving, shelf) = (Serving::start(shop.settings(PLAIN)), shelf(&shop));

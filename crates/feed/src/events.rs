@@ -22,9 +22,10 @@ struct Claim<'a> {
 }
 
 fn check(event: &api::Event) -> Result<()> {
-    let names = [("user", &event.user), ("item", &event.item), ("action", &event.action)];
+    let action = (event.rating.is_none() || !event.action.is_empty()).then_some(("action", &event.action));
+    let names = [("user", &event.user), ("item", &event.item)].into_iter().chain(action);
     let event_id = event.event_id.as_ref().filter(|id| !id.is_empty()).map(|id| ("event_id", id));
-    names.into_iter().chain(event_id).try_for_each(|(what, name)| limits::id(what, name).map(drop))?;
+    names.chain(event_id).try_for_each(|(what, name)| limits::id(what, name).map(drop))?;
     if event.quantity.iter().chain(&event.rating).any(|number| !number.is_finite()) {
         return Err(Error::Invalid("`quantity` and `rating` must be finite".into()));
     }

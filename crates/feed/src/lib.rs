@@ -34,4 +34,5 @@ pub use log::Log;
 pub use server::{Keys, Server};
 pub use service::Service;
 pub use settings::{Experiment, Settings, Variant};
+pub use watch::changes::changed_items;
 pub use watch::{Snapshot, Watcher};

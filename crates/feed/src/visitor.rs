@@ -38,6 +38,7 @@ pub struct Gathering<'a> {
     need: usize,
     /// So many are taken if they come at no further cost. Whoever uses those must check them again.
     room: usize,
+    is_feed: bool,
     now: i64,
 }
 
@@ -52,11 +53,20 @@ pub fn parse_list(json: &[u8]) -> Result<Vec<StoredId<'_>>> {
 
 impl<'a> Gathering<'a> {
     pub fn new(snapshot: &'a Snapshot, category: Option<&'a str>, need: usize, now: i64) -> Gathering<'a> {
-        Gathering { items: Listing::default(), snapshot, category, skip: HashSet::default(), need, room: need, now }
+        Gathering {
+            items: Listing::default(),
+            snapshot,
+            category,
+            skip: HashSet::default(),
+            need,
+            room: need,
+            is_feed: false,
+            now,
+        }
     }
 
     pub fn for_queue(self, shown: HashSet<&'a str>, room: usize) -> Gathering<'a> {
-        Gathering { skip: shown, room: room.max(self.need), ..self }
+        Gathering { skip: shown, room: room.max(self.need), is_feed: true, ..self }
     }
 
     pub fn is_short(&self) -> bool {
@@ -88,9 +98,18 @@ impl<'a> Gathering<'a> {
     pub fn rank(&mut self, pick: impl FnOnce(Ask<'_>) -> Vec<Pick>) {
         if self.is_short() {
             let Snapshot { ranker, hidden_numbers, .. } = self.snapshot;
-            let known = self.skip.iter().copied().chain(self.items.ids()).filter_map(|id| ranker.find(id));
-            let skip = Vec::from_iter(known.chain(hidden_numbers.iter().copied()));
-            let ask = Ask { category: self.category, skip: &skip, ..Ask::new(self.room - self.items.len(), self.now) };
+            let listed = Vec::from_iter(self.items.ids().filter_map(|id| ranker.find(id)));
+            let skip = Vec::from_iter(
+                self.skip.iter().filter_map(|id| ranker.find(id)).chain(listed.iter().chain(hidden_numbers).copied()),
+            );
+            // A list keeps to its cap on each category, and a feed goes on until nothing is left.
+            let beside = if self.is_feed { &[][..] } else { &listed };
+            let ask = Ask {
+                category: self.category,
+                skip: &skip,
+                beside,
+                ..Ask::new(self.room - self.items.len(), self.now)
+            };
             pick(ask).iter().for_each(|pick| self.items.push(ranker.id(pick.item), pick.source.into()));
         }
     }
@@ -201,7 +220,13 @@ impl<'a> Visitor<'a> {
         let (sources, ranking) = match self.kind {
             Kind::Personal => variant.map_or((None, None), |variant| (variant.sources.as_deref(), variant.ranking)),
             Kind::Hot => (Some(&[Source::Hot][..]), None),
-            Kind::Frequent if self.published.is_some() => return self.offer_own(gathering).map(drop),
+            Kind::Frequent if self.published.is_some() => {
+                let (ranker, recent) =
+                    (&gathering.snapshot.ranker, self.fresh.as_ref().map_or(&[][..], |fresh| &fresh.recent));
+                let lately = ranker.person(&[], recent, None).unwrap_or_default();
+                gathering.skip.extend(lately.disliked().map(|item| ranker.id(item)));
+                return self.offer_own(gathering).map(drop);
+            }
             Kind::Frequent => {
                 gathering.fill_from_hot();
                 return Ok(());
@@ -231,9 +256,7 @@ impl<'a> Visitor<'a> {
 }
 
 fn touched_items(fresh: &Fresh) -> Vec<String> {
-    // The events follow the byte of their format, which is that of the record that has just been read.
-    let events = fresh.recent.get(1..).and_then(|bytes| postcard::from_bytes::<Vec<Recent<'_>>>(bytes).ok());
-    events.unwrap_or_default().iter().map(|event| event.item.to_owned()).collect()
+    Recent::from_bytes(&fresh.recent).unwrap_or_default().iter().map(|event| event.item.to_owned()).collect()
 }
 
 /// Whether publishes have removed a snapshot's generation before the watcher noticed, so that a key's absence says nothing.

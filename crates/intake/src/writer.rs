@@ -1,7 +1,7 @@
 //! The thread that appends. All that came while it waited for the store goes in its next round trip.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use recoflow_publisher::{Op, Patience, Shelf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
@@ -15,6 +15,8 @@ const ROOM: usize = 32 << 20;
 
 /// A round trip takes no further appends once it has this many bytes.
 const ROUND: usize = 1 << 20;
+
+const AT_ONCE: Duration = Duration::from_millis(100);
 
 /// What a waiting append costs beside its own bytes.
 const OVERHEAD: usize = 1024;
@@ -71,7 +73,13 @@ async fn serve(shelf: &Shelf, mut appends: mpsc::UnboundedReceiver<Append>) {
         }
         let filled = entries.into_iter().enumerate().filter(|(_, entry)| !entry.is_empty());
         let ops = filled.map(|(shard, value)| Op::Append { key: stream(shelf, shard), value, cap: None });
-        let outcome = shelf.run(ops.collect()).await.map(drop).map_err(Error::from);
+        let ops = Vec::from_iter(ops);
+        let (began, mut outcome) = (Instant::now(), shelf.run(ops.clone()).await);
+        // A connection that was closed while idle fails at once. Sending again is safe, since readers drop repeats.
+        if outcome.is_err() && began.elapsed() < AT_ONCE {
+            outcome = shelf.run(ops).await;
+        }
+        let outcome = outcome.map(drop).map_err(Error::from);
         APPENDED.send_replace(());
         waiting.into_iter().for_each(|(done, _room)| drop(done.send(outcome.clone())));
     }

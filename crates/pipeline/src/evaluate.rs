@@ -112,7 +112,7 @@ impl Context {
         };
         let as_of = boundary.map_or(end, |first| AsOf { time: first - 1, until: first - 1, strays: None });
         let (whole, latest) = (step.cut(as_of)?, events.quantile(team, 1.0 - TRENDING_SHARE, as_of.until)?);
-        let method = Method { now: if has_times { as_of.time } else { step.now }, ..self.method(&step)? };
+        let method = Method { now: if has_times { as_of.time } else { step.now }, ..self.method(&step, None)? };
         let mut study = Study::new(team, events, &step, as_of, &method, settings.lists.similar)?;
 
         let plain = Rule::new(&settings.rating.undiminished())?;

@@ -14,7 +14,7 @@ use crate::features::{COUNT, FEATURES, Features};
 const PRIOR: f64 = 12.0;
 const STEPS: usize = 8;
 
-/// One of this many candidates that were passed over is kept, and stands for them all.
+/// One of this many candidates that were passed over is kept. An even thinning leaves the best weights as they are.
 const THINNING: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,8 +68,7 @@ impl Slope {
     const ZERO: Slope = Slope { loss: 0.0, gradient: [0.0; COUNT], hessian: [[0.0; COUNT]; COUNT] };
 
     fn add_list(&mut self, blend: &Blend, list: &[Line], importance: f64) {
-        let thinned = libm::logf(THINNING as f32);
-        let scores: Vec<f32> = list.iter().map(|line| blend.score(line) + thinned * (1.0 - line[COUNT])).collect();
+        let scores: Vec<f32> = list.iter().map(|line| blend.score(line)).collect();
         let best = scores.iter().copied().fold(f32::MIN, f32::max);
         let mut chances: Vec<f32> = scores.iter().map(|score| libm::expf(score - best)).collect();
         let (total, liked) = (chances.iter().sum::<f32>(), list.iter().map(|line| line[COUNT]).sum::<f32>());
@@ -200,7 +199,7 @@ mod tests {
             lesson.add(&list, |i| noisy.iter().all(|&other| other <= noisy[i]));
         }
         let fitted = Blend::fit(&[(&lesson, 1.0)]);
-        assert!(fitted.weights.iter().zip(truth.weights).all(|(a, b)| (a - b).abs() < 0.35), "{fitted:?}");
+        assert!(fitted.weights.iter().zip(truth.weights).all(|(a, b)| (a - b).abs() < 0.3), "{fitted:?}");
         assert_eq!((lesson.len(), Blend::fit(&[])), (4000, Blend::default()));
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Recent<'a> {
         encode(&events)
     }
 
-    pub(crate) fn from_bytes(bytes: &'a [u8]) -> Result<Vec<Recent<'a>>> {
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Vec<Recent<'a>>> {
         if bytes.is_empty() { Ok(Vec::new()) } else { decode(bytes, "real-time list") }
     }
 }

@@ -174,6 +174,6 @@ fn wrong_settings_are_refused_at_the_start() {
     shop.write("log.csv", log(1)).fails("schedule log.csv", 2, &["--cron"]);
     shop.fails("schedule log.csv --cron nightly", 2, &["nightly"]);
     shop.fails("schedule log.csv --cron @daily --time-zone Mars", 2, &["Mars"]);
-    shop.fails("schedule --cron @daily", 2, &["name a log"]);
+    shop.fails("schedule --cron @daily --rank 0", 2, &["rank"]);
     shop.settings("[schedule]\ncron = '0 0 30 2 *'").fails("schedule log.csv", 2, &["no time to come"]);
 }

@@ -115,8 +115,9 @@ pub struct Event {
     user: String,
     #[schema(min_length = 1, max_length = 1024)]
     item: String,
+    /// Needed unless there is a `rating`.
     #[schema(min_length = 1, max_length = 1024, example = "click")]
-    action: String,
+    action: Option<String>,
     /// RFC 3339 text, or seconds or milliseconds since 1970. By default, now.
     time: Option<Time>,
     /// An event that is sent again with the same id counts once.

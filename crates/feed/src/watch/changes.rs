@@ -87,17 +87,27 @@ impl Changes {
         Ok(())
     }
 
-    pub fn apply(&self, ranker: &Ranker) -> Result<Ranker> {
+    /// The changed items. `before` gives each as it would be without them, if it is known.
+    fn items(&self, before: impl Fn(&str) -> Option<Item>) -> Result<Vec<(String, Item)>> {
         let changed = |(id, changes): (&String, &Map<String, Value>)| {
-            let mut fields = match ranker.find(id) {
-                Some(known) => serde_json::to_value(ranker.item(known))?,
-                None => serde_json::json!({"published": changes.get(ADDED)}),
-            };
+            let mut fields = before(id)
+                .map_or_else(|| Ok(serde_json::json!({"published": changes.get(ADDED)})), serde_json::to_value)?;
             changes.iter().for_each(|(name, value)| fields[name] = value.clone());
             Ok((id.clone(), serde_json::from_value::<Item>(fields)?))
         };
         let items: serde_json::Result<Vec<_>> = self.by_item.iter().map(changed).collect();
-        let items = items.map_err(|e| Error::unreadable("a change of an item", e))?;
+        items.map_err(|e| Error::unreadable("a change of an item", e))
+    }
+
+    pub fn apply(&self, ranker: &Ranker) -> Result<Ranker> {
+        let items = self.items(|id| Some(ranker.item(ranker.find(id)?).clone()))?;
         Ok(if items.is_empty() { ranker.clone() } else { ranker.with_items(&items) })
     }
+}
+
+/// The items that were changed through the service, for a run. `before` gives each as the item table has it.
+pub async fn changed_items(shelf: &Shelf, before: impl Fn(&str) -> Item) -> Result<Vec<(String, Item)>> {
+    let mut changes = Changes::default();
+    changes.catch_up(shelf).await?;
+    changes.items(|id| Some(before(id)))
 }

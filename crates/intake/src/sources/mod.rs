@@ -59,9 +59,9 @@ pub struct Stream {
 }
 
 enum Way {
-    Kafka(kafka::Consumer),
-    Redis(redis_stream::Consumer),
-    Files(follow::Follower),
+    Kafka(Box<kafka::Consumer>),
+    Redis(Box<redis_stream::Consumer>),
+    Files(Box<follow::Follower>),
 }
 
 impl Stream {
@@ -69,9 +69,11 @@ impl Stream {
     pub fn new(source: &Source, actions: &Actions, inlet: Arc<Inlet>) -> Result<Option<Stream>> {
         let group = format!("{}-{}", inlet.journal.prefix(), inlet.name);
         let way = match (&source.kafka, &source.redis) {
-            (Some(kafka), _) => kafka::Consumer::new(source, kafka, actions, group).map(Way::Kafka),
-            (_, Some(redis)) => redis_stream::Consumer::new(source, redis, actions, group).map(Way::Redis),
-            _ if source.follow => follow::Follower::new(source, actions).map(Way::Files),
+            (Some(kafka), _) => kafka::Consumer::new(source, kafka, actions, group).map(Box::new).map(Way::Kafka),
+            (_, Some(redis)) => {
+                redis_stream::Consumer::new(source, redis, actions, group).map(Box::new).map(Way::Redis)
+            }
+            _ if source.follow => follow::Follower::new(source, actions).map(Box::new).map(Way::Files),
             _ => return Ok(None),
         };
         let way = way.map_err(|error| Error::Settings(format!("source `{}`: {error}", inlet.name)))?;

@@ -85,7 +85,7 @@ impl Context {
         let method = Method {
             earlier: legacy.map(|legacy| legacy.tunings).unwrap_or_default(),
             erased: wait(shelf.erasures()).map_err(store_error)?.times().collect(),
-            ..self.method(&rating)?
+            ..self.method(&rating, Some(shelf))?
         };
         let step = RankedStep { lists_out: None, method, lists: settings.lists, offsets: offsets.to_bytes() };
         Ok(Plan {
@@ -97,14 +97,14 @@ impl Context {
     }
 
     /// How the settings say that a log becomes a ranker.
-    pub(crate) fn method(&self, rating: &RatingStep) -> Result<Method> {
+    pub(crate) fn method(&self, rating: &RatingStep, shelf: Option<&Shelf>) -> Result<Method> {
         let (settings, ranking) = (&self.settings, &self.settings.ranking);
         ranking.validate()?;
         recoflow_ranking::Reckoner::new(&settings.rating, ranking, 0)?;
         let tunes = ranking.tune && ranking.method != Ranking::Als;
         Ok(Method {
             ranking: ranking.clone(),
-            roster: Roster::read(settings)?,
+            roster: Roster::read(settings, shelf)?,
             open: if tunes { Open::left_by(settings) } else { Open::default() },
             earlier: Vec::new(),
             erased: Vec::new(),

@@ -8,6 +8,7 @@ use recoflow_data::catalog::{Item, read_items, read_users};
 use recoflow_data::spelling::{grouped, plain, quoted, suggestion};
 use recoflow_data::{Ids, SHARDS, hash_id, shard_of};
 use recoflow_engine::Team;
+use recoflow_publisher::{Shelf, wait};
 use recoflow_ranking::{Ranker, Subjects, alike};
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,8 @@ fn in_hash_order(ids: &Ids) -> (Ids, Vec<u32>) {
 }
 
 impl Roster {
-    pub fn read(settings: &Settings) -> Result<Roster> {
+    /// With a `shelf`, the changes that were made through the service count too.
+    pub fn read(settings: &Settings, shelf: Option<&Shelf>) -> Result<Roster> {
         let users = settings.users.as_ref().map(read_users).transpose()?;
         let (rule, mut segments) = (&settings.ranking.segments, BTreeMap::<String, Vec<String>>::new());
         for (id, user) in users.iter().flatten() {
@@ -63,7 +65,14 @@ impl Roster {
                 "`by` under [ranking.segments] makes {count} segments; the limit is 10,000"
             )));
         }
-        let items = settings.items.as_ref().map(read_items).transpose()?.map(Vec::from_iter);
+        let mut items = settings.items.as_ref().map(read_items).transpose()?;
+        if let Some(shelf) = shelf {
+            let before = |id: &str| items.as_ref().and_then(|items| items.get(id)).cloned().unwrap_or_default();
+            let changed =
+                wait(recoflow_feed::changed_items(shelf, before)).map_err(|e| Error::Failed(e.to_string()))?;
+            changed.into_iter().for_each(|(id, item)| _ = items.get_or_insert_default().insert(id, item));
+        }
+        let items = items.map(Vec::from_iter);
         Ok(Roster { items, users: users.map(|users| users.len()), segments })
     }
 

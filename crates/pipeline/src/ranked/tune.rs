@@ -26,7 +26,7 @@ impl Context {
         let (params, step) = (self.settings.model.params()?, self.log_step(paths, None)?.0);
         let ranking = RankingSettings { method: Ranking::Learned, ..self.settings.ranking.clone() };
         let (method, mut report) =
-            (Method { ranking, roster: Default::default(), ..self.method(&step)? }, Report::default());
+            (Method { ranking, roster: Default::default(), ..self.method(&step, None)? }, Report::default());
         let tuning = self.alone(|team| {
             let events = report
                 .timed("read", |_| step.read(team, self.settings.dir(), &|emitted| self.receive(emitted, None)))?;
