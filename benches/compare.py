@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 from harness import Bench
@@ -12,26 +14,35 @@ from training import cluster, exact, ials, ranks, spark, top, train
 from whole import avx2, scale, shapes, whole
 
 
+def script(name: str, *args: object) -> None:
+    subprocess.run([sys.executable, str(Path(__file__).with_name(name)), *map(str, args)], check=True)
+
+
+def publishing(bench: Bench) -> None:
+    """`publish` beside `redis-cli --pipe`."""
+    script("publishing.py", "--binary", bench.binary, "--work", bench.work, "--repeats", bench.repeats)
+
+
+def serving(bench: Bench) -> None:
+    """HTTP and gRPC beside a bare handler, and memory under load. Needs wrk."""
+    script("serving.py", "--binary", bench.binary, "--work", bench.work, "--repeats", bench.repeats)
+
+
+def intake(bench: Bench) -> None:
+    """Files, Redis streams and Kafka into the journal."""
+    script("intake.py", bench.binary)
+
+
+def python(bench: Bench) -> None:
+    """The Python package beside implicit and irspack."""
+    script("python_calls.py", "--binary", bench.binary, "--work", bench.work, "--repeats", bench.repeats)
+
+
 def main() -> None:
-    generated = (
-        whole,
-        train,
-        shapes,
-        avx2,
-        scale,
-        exact,
-        ranks,
-        spark,
-        top,
-        rate,
-        long_log,
-        cluster,
-        blend,
-        retrain,
-        stream,
-    )
+    batch = (whole, train, shapes, avx2, scale, exact, ranks, spark, top, rate, long_log, cluster, blend, retrain)
+    generated = (*batch, publishing, serving, intake, stream, python)
     groups = {group.__name__: group for group in (*generated, ials, quality, replay)}
-    listing = "\n".join(f"  {name:<9} {group.__doc__}" for name, group in groups.items())
+    listing = "\n".join(f"  {name:<11} {group.__doc__}" for name, group in groups.items())
     parser = argparse.ArgumentParser(
         "benches/run", epilog=f"groups:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )

@@ -1,6 +1,6 @@
 """Times the Python package beside implicit and irspack, from a SciPy matrix in memory, and prints Markdown tables.
 
-Run it with the peers' Python, once `pip install crates/python` has added the package.
+`benches/run python` provides the package and the peers.
 """
 
 import argparse
