@@ -14,9 +14,6 @@ use crate::features::{COUNT, FEATURES, Features};
 const PRIOR: f64 = 12.0;
 const STEPS: usize = 8;
 
-/// One of this many candidates that were passed over is kept. An even thinning leaves the best weights as they are.
-const THINNING: usize = 3;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Blend {
     pub(crate) weights: Features,
@@ -26,7 +23,7 @@ pub struct Blend {
 #[derive(Clone, Debug, Default)]
 pub struct Lesson(pub Vec<f32>);
 
-/// A candidate's features, whether it was liked, and for the first of a list that list's length.
+/// A candidate's features, whether it was liked, and the length of its list.
 type Line = [f32; COUNT + 2];
 
 impl Lesson {
@@ -34,11 +31,9 @@ impl Lesson {
         if !(0..candidates.len()).any(&is_liked) {
             return;
         }
-        let (start, phase) = (self.0.len(), candidates.len() % THINNING);
-        for (i, features) in candidates.iter().enumerate().filter(|(i, _)| is_liked(*i) || i % THINNING == phase) {
-            self.0.extend(features.iter().chain(&[f32::from(is_liked(i)), 0.0]));
+        for (i, features) in candidates.iter().enumerate() {
+            self.0.extend(features.iter().chain(&[f32::from(is_liked(i)), candidates.len() as f32]));
         }
-        self.0[start + COUNT + 1] = ((self.0.len() - start) / (COUNT + 2)) as f32;
     }
 
     fn lists(&self) -> impl Iterator<Item = &[Line]> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, RecordBatch, downcast_integer_array};
-use arrow_schema::{DataType, Fields, TimeUnit};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -38,8 +38,17 @@ impl ParquetFile {
         let footer = input.read(input.size.saturating_sub(length + 8)..input.size - 8)?;
         // Without the writer's Arrow hints, each Parquet type has just one form in memory.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let decode =
-            || ArrowReaderMetadata::try_new(Arc::new(ParquetMetaDataReader::decode_metadata(&footer)?), options);
+        let decode = || {
+            let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(&footer)?);
+            let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
+            // Views point into a page or its dictionary, so text is copied once and not twice.
+            let viewed = |field: &FieldRef| match field.data_type() {
+                DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+                _ => Arc::clone(field),
+            };
+            let schema = Schema::new(plain.schema().fields().iter().map(viewed).collect::<Fields>());
+            ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(schema)))
+        };
         Ok(ParquetFile { input: input.clone(), metadata: guarded(input, decode)? })
     }
 
@@ -181,6 +190,18 @@ pub(super) fn spell(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<usize>>
                 let places = lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize;
                 serde_json::Value::from_iter(places.map(|i| String::from_utf8_lossy(&inner[starts[i]..starts[i + 1]])))
                     .to_string()
+            })
+        }
+        (DataType::Utf8View, _) => {
+            let values = array.as_string_view();
+            each(array, text, |row, text| match values.views()[row] {
+                // A short value lies in its view, after the length. A copy of fixed size needs no call.
+                view if view as u32 <= 12 => {
+                    let end = text.len() + view as u32 as usize;
+                    text.extend_from_slice(&(view >> 32).to_le_bytes());
+                    text.truncate(end);
+                }
+                _ => text.extend_from_slice(values.value(row).as_bytes()),
             })
         }
         (kind @ (DataType::Utf8 | DataType::Binary), _) => {

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::report::{Quality, Standing};
 
 /// The people that a trial aims for, and the thinning of the probe that tells how many there are.
-const PEOPLE: usize = 3000;
+const PEOPLE: usize = 2500;
 const PROBE: usize = 64;
 
 const TOP: usize = 10;

@@ -135,6 +135,8 @@ impl Study<'_> {
         };
         team.progress.begin("tune", 0);
         let sample = self.stretches.events.div_ceil(events).clamp(1, 1024) as usize;
+        // A log that has to be sampled is one where a larger model costs minutes, which only `tune` may spend.
+        let ranks = if effort == Effort::Quick && sample > 1 { [ranks[0], params.rank] } else { ranks };
         let (past, test) = (Cut { sample, ..self.step.cut(stretch.past)? }, Rule::new(&self.rating.undiminished())?);
         let test =
             self.events.rate(team, &test, &Cut { from: stretch.past.time + 1, as_of: stretch.end, ..past })?.ratings;
