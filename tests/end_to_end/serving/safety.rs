@@ -1,6 +1,6 @@
 //! Keys, other sites' pages, limits, outages and stopping.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use serde_json::{Value, json};
 
@@ -132,9 +132,12 @@ fn bad_requests_get_problem_documents() {
 fn overload_is_shed_and_a_stop_lets_requests_finish() {
     let shop = small_shop(Shop::new(), &[]);
     let mut serving = Serving::start(shop.settings("[serve]\nmax_requests = 1"));
-    let mut slow = serving.begin("POST /v1/users/u/feed", &[], 2);
-    wait_until("the server is full", || serving.send("GET /v1/hot", Value::Null).status == 503);
-    assert!(serving.send("GET /v1/hot", Value::Null).head.contains("retry-after: 1"));
+    // The server asks for the body only once the request has the one place.
+    let (mut slow, mut go_on) = (serving.begin("POST /v1/users/u/feed", &["Expect: 100-continue"], 2), [0; 25]);
+    slow.read_exact(&mut go_on).unwrap();
+    assert_eq!(&go_on, b"HTTP/1.1 100 Continue\r\n\r\n");
+    let shed = serving.send("GET /v1/hot", Value::Null);
+    assert!(shed.status == 503 && shed.head.contains("retry-after: 1"));
     serving.get("/healthz");
 
     signal(serving.child.id(), "TERM");
