@@ -2,7 +2,6 @@
 
 import json
 import random
-import socket
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,8 @@ from typing import Any
 import psutil
 import redis
 from confluent_kafka import Producer
+
+from serving import listening
 
 EVENTS, PROBES = 200_000, 200
 STREAMS = [f"recoflow:events.{shard}" for shard in range(16)]
@@ -38,14 +39,11 @@ def running(command: list[object], folder: Path) -> Iterator[psutil.Process]:
 
 def measure(name: str, source: Callable[[Path, redis.Redis], tuple[str, Callable[[list[str]], object]]]) -> None:
     """A backlog is read first, and then single events are timed from their sending until the journal has them."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    with running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], folder):
-        time.sleep(0.5)
-        store = redis.Redis("127.0.0.1", port)
+    with listening("redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--save", "", "--dir", folder) as server:
+        store = redis.Redis("127.0.0.1", server.port)
         settings, send = source(folder, store)
-        url = f"redis://127.0.0.1:{port}"
+        url = f"redis://127.0.0.1:{server.port}"
         (folder / "recoflow.toml").write_text(f"store.url = '{url}'\n[[log]]\nname = 'a'\n{settings.format(url=url)}")
         send([event(random.randrange(138_000)) for _ in range(EVENTS)])
         with running([binary, "stream", "--ship"], folder) as stream:

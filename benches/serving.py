@@ -12,13 +12,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+import urllib.request
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness import Bench, row, table
+
+# The users whose lists are compared with the store.
+CHECKED = 50
 
 # Every request is for a random user. `mixed` also posts a click with every tenth.
 LOAD = """
@@ -52,7 +56,14 @@ class Listening:
 
     def megabytes(self) -> float:
         """Its own memory, without the embedded store's mapped file."""
-        return int(Path(f"/proc/{self.pid}/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+        return self.status("RssAnon")
+
+    def peak_megabytes(self) -> float:
+        """The most that it has held, mapped files included."""
+        return self.status("VmHWM")
+
+    def status(self, field: str) -> float:
+        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 @contextmanager
@@ -96,6 +107,23 @@ class Load:
         arguments = [f"127.0.0.1:{server.port}", protocol, call, self.work / "users.txt", rate, self.seconds]
         found: dict[str, Any] = json.loads(output(self.examples / "paced_load", *arguments))
         return found
+
+
+def check_lists(server: Listening, users: list[str], stored: Callable[[str], list[str]]) -> None:
+    """Exits unless HTTP and gRPC both give each user the head of their stored list."""
+    # Not at the top, since the scripts that take `listening` from here need no gRPC.
+    import grpc
+
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "crates/feed/proto"))
+    messages, services = grpc.protos_and_services("recoflow.proto")
+    address, direct = f"127.0.0.1:{server.port}", urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with grpc.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
+        for user in users:
+            with direct.open(f"http://{address}/v1/users/{user}/recommendations") as answer:
+                over_http = [item["id"] for item in json.load(answer)["items"]]
+            listed = services.RecoflowStub(channel).Recommend(messages.ListRequest(user=user))
+            if not over_http or not over_http == [item.id for item in listed.items] == stored(user)[:10]:
+                sys.exit(f"HTTP, gRPC and the store differ on user {user}")
 
 
 def compare(load: Load, peer: Listening, server: Listening, store: str, repeats: int) -> None:
@@ -164,11 +192,24 @@ def measure(bench: Bench, port: int, options: argparse.Namespace) -> None:
 
     load = Load(work, bench.binary.parent / "examples", options.seconds)
     serve = [bench.binary, "serve", "--listen", "127.0.0.1:PORT", "--dir", work / "data", "--store"]
+    users, peaks = (work / "users.txt").read_text().split()[:CHECKED], []
+    show = [bench.binary, "show", "--json", "--dir", work / "data", "--store", "embedded"]
+    stored: dict[str, Callable[[str], list[str]]] = {
+        "redis": lambda user: json.loads(output("redis-cli", "-p", port, "GET", scope + user)),
+        "embedded": lambda user: [item["id"] for item in json.loads(output(*show, user))["items"]],
+    }
     table("Call, store", "Protocol", "Requests a second", "Of the bare handler", "p50 at half, ms", "p99", "Failed")
     with listening(load.examples / "bare_get", "127.0.0.1:PORT", urls["redis"], scope) as peer:
         for store in options.stores:
             with listening(*serve, urls[store]) as server:
+                check_lists(server, users, stored[store])
                 compare(load, peer, server, store, options.repeats)
+                peaks.append((f"`serve`, {store}", server.peak_megabytes()))
+        peaks.append(("bare handler", peer.peak_megabytes()))
+    print(f"\nHTTP and gRPC gave the stored list for each of {len(users)} users.")
+    table("Server", "Peak memory, MB")
+    for name, peak in peaks:
+        row(name, f"{peak:,.0f}")
     if options.memory_seconds:
         # The real-time layer holds the events of its window, so that must fill early in the check.
         (work / "short.toml").write_text('[stream]\nwindow = "20s"\narchive_every = "5s"\n')
