@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use recoflow_data::Progress;
 use recoflow_pipeline::generate::Shop;
-use recoflow_pipeline::realtime::Log;
+use recoflow_pipeline::service::Log;
 use recoflow_pipeline::settings::DEFAULT_FILE;
 use recoflow_pipeline::{
     Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Settings, Split, TrainOptions,

@@ -8,7 +8,7 @@ use crate::api::{self, Listed, Receipt};
 use crate::experiments::{Arm, Mint, Outcome, Token};
 use crate::feed::records::{MAX_TRIES, Records, contended};
 use crate::visitor::Kind;
-use crate::{Error, Event, Result, Service, limits};
+use crate::{Error, Result, Service, limits};
 
 /// With a token, this action says that an item of a list that was not recorded has been shown. It is no behaviour.
 const IMPRESSION: &str = "impression";
@@ -37,7 +37,7 @@ fn is_impression(event: &api::Event) -> bool {
 }
 
 impl Service {
-    pub async fn record(&self, events: Vec<api::Event>) -> Result<Receipt> {
+    pub async fn record(&self, mut events: Vec<api::Event>) -> Result<Receipt> {
         limits::events(events.len())?;
         for (event, n) in events.iter().zip(1..) {
             check(event).map_err(|problem| Error::Invalid(format!("event {n}: {problem}")))?;
@@ -45,12 +45,8 @@ impl Service {
         self.require_store()?;
         // Crediting comes first, since it counts nothing twice if the caller has to send the events again.
         let (all, impressions) = (events.len(), self.attribute(&events).await?);
-        let behaviour = events.into_iter().filter(|event| !is_impression(event)).map(|event| {
-            let api::Event { user, item, action, time, event_id, quantity, rating, fields, .. } = event;
-            let (event_id, fields) = (event_id.filter(|id| !id.is_empty()), fields.into_iter().collect());
-            Event { user, item, action, time, event_id, quantity, rating, fields }
-        });
-        let stored = self.intake.record(behaviour.collect()).await?.stored + impressions;
+        events.retain(|event| !is_impression(event));
+        let stored = self.intake.record(events).await? + impressions;
         let (stored, dropped) = (stored as u32, all.saturating_sub(stored) as u32);
         self.stored.inc_by(stored.into());
         self.dropped.inc_by(dropped.into());

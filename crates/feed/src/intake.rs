@@ -1,30 +1,8 @@
 //! Where posted events go. The service takes them in, and leaves storing them to an [`Intake`].
 
-use std::collections::BTreeMap;
-
 use futures_util::future::BoxFuture;
 
-/// An event as it was posted. Its ids are not empty, and within the limit of length.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Event {
-    pub user: String,
-    pub item: String,
-    pub action: String,
-    /// Milliseconds since 1970. Without it, the event happened now.
-    pub time: Option<i64>,
-    pub event_id: Option<String>,
-    pub quantity: Option<f64>,
-    pub rating: Option<f64>,
-    /// Every further field, as text, for filters.
-    pub fields: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Recorded {
-    pub stored: usize,
-    /// By a filter, or for an action that has no weight.
-    pub dropped: usize,
-}
+use crate::api::Event;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum IntakeError {
@@ -38,8 +16,9 @@ pub enum IntakeError {
 }
 
 pub trait Intake: Send + Sync {
-    /// Returns once the events are stored.
-    fn record(&self, events: Vec<Event>) -> BoxFuture<'_, Result<Recorded, IntakeError>>;
+    /// Returns once the events are stored, with how many of them no filter refused. Their ids and numbers have been
+    /// checked.
+    fn record(&self, events: Vec<Event>) -> BoxFuture<'_, Result<usize, IntakeError>>;
 
     /// Removes the user's events from wherever the intake keeps them.
     fn forget<'a>(&'a self, user: &'a str) -> BoxFuture<'a, Result<(), IntakeError>>;

@@ -5,8 +5,8 @@ use recoflow_data::MAX_ID_BYTES;
 use crate::{Error, Result};
 
 pub const MAX_BODY: usize = 4 << 20;
-pub const MAX_COUNT: u32 = 1000;
-pub const MAX_EVENTS: usize = 10_000;
+const MAX_COUNT: u32 = 1000;
+const MAX_EVENTS: usize = 10_000;
 /// The bytes of one change to an item.
 pub const MAX_ITEM: usize = 256 << 10;
 pub const MAX_PROFILE: usize = 16 << 10;

@@ -6,9 +6,10 @@ use recoflow_ranking::Source;
 
 use crate::api::{List, ListRequest};
 use crate::experiments::Mint;
+use crate::gathering::Gathering;
 use crate::listing::Listing;
 use crate::service::present;
-use crate::visitor::{Gathering, Kind, Visitor, parse_list};
+use crate::visitor::{Kind, Visitor, parse_list};
 use crate::{Error, Result, Service, Snapshot, limits};
 
 impl ListRequest {

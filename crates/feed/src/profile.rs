@@ -1,12 +1,10 @@
 //! A user's stored profile, which gives someone without history their segment.
 
-use std::time::Duration;
-
 use recoflow_data::catalog::{self, User};
 use recoflow_publisher::{Key, Op, Shelf};
 
 use crate::api::ProfileRequest;
-use crate::settings::length;
+use crate::settings::duration;
 use crate::{Error, Result, Service, limits};
 
 pub fn key(shelf: &Shelf, user: &str) -> Key {
@@ -31,7 +29,7 @@ impl Service {
             gender: gender.as_deref().and_then(catalog::gender),
             attributes: attributes.into_iter().collect(),
         };
-        let kept = Duration::from_millis(length(self.settings.keep_profiles) as u64);
+        let kept = duration(self.settings.keep_profiles);
         self.shelf.one(Op::set_for(key, serde_json::json!(profile).to_string(), kept)).await?;
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The `[serve]` settings.
 
+use std::time::Duration;
+
 use recoflow_data::time::{DAY, Period};
 use recoflow_ranking::{Ranking, Source};
 use serde::Deserialize;
@@ -83,6 +85,10 @@ impl Default for Variant {
 /// In milliseconds. [`Settings::check`] has refused `none`.
 pub(crate) fn length(period: Period) -> i64 {
     period.0.unwrap_or_default()
+}
+
+pub(crate) fn duration(period: Period) -> Duration {
+    Duration::from_millis(length(period) as u64)
 }
 
 impl Settings {

@@ -1,15 +1,14 @@
-//! One user as the live generation knows them, and gathering items for them: from their stored list while that lasts,
-//! and then from the ranker.
+//! One user as the live generation knows them, and where their items come from.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use recoflow_publisher::{Key, Op, Subject};
-use recoflow_ranking::{Ask, Fresh, Person, Pick, Recent, Source};
+use recoflow_ranking::{Ask, Fresh, Person, Recent, Source};
 use serde::Deserialize;
 
-use crate::listing::{Listing, Origin};
+use crate::gathering::Gathering;
+use crate::listing::Origin;
 use crate::{Error, Result, Service, Snapshot, Variant, limits, profile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,20 +27,6 @@ impl Kind {
     }
 }
 
-/// A list in the making.
-pub struct Gathering<'a> {
-    pub items: Listing,
-    snapshot: &'a Snapshot,
-    category: Option<&'a str>,
-    skip: HashSet<&'a str>,
-    /// So many are needed now.
-    need: usize,
-    /// So many are taken if they come at no further cost. Whoever uses those must check them again.
-    room: usize,
-    is_feed: bool,
-    now: i64,
-}
-
 /// A stored list, whose ids are borrowed unless they have escapes.
 #[derive(Deserialize)]
 pub struct StoredId<'a>(#[serde(borrow)] pub Cow<'a, str>);
@@ -49,80 +34,6 @@ pub struct StoredId<'a>(#[serde(borrow)] pub Cow<'a, str>);
 pub fn parse_list(json: &[u8]) -> Result<Vec<StoredId<'_>>> {
     let text = std::str::from_utf8(json).map_err(|e| Error::unreadable("a list", e))?;
     serde_json::from_str(text).map_err(|e| Error::unreadable("a list", e))
-}
-
-impl<'a> Gathering<'a> {
-    pub fn new(snapshot: &'a Snapshot, category: Option<&'a str>, need: usize, now: i64) -> Gathering<'a> {
-        Gathering {
-            items: Listing::default(),
-            snapshot,
-            category,
-            skip: HashSet::default(),
-            need,
-            room: need,
-            is_feed: false,
-            now,
-        }
-    }
-
-    pub fn for_queue(self, shown: HashSet<&'a str>, room: usize) -> Gathering<'a> {
-        Gathering { skip: shown, room: room.max(self.need), is_feed: true, ..self }
-    }
-
-    pub fn is_short(&self) -> bool {
-        self.items.len() < self.need
-    }
-
-    pub fn skip_seen_by(&mut self, person: &Person) {
-        let ranker = &self.snapshot.ranker;
-        self.skip.extend(person.barred(self.now).map(|item| ranker.id(item)));
-    }
-
-    /// Adds those that are eligible, of items that differ from each other.
-    pub fn offer<'b>(&mut self, items: impl IntoIterator<Item = (&'b str, Origin)>) {
-        let earlier = self.items.clone();
-        let earlier = HashSet::from_iter(earlier.ids());
-        for (id, origin) in items {
-            if self.items.len() == self.room {
-                break;
-            }
-            let is_checked_later = !self.is_short() && self.category.is_none();
-            let is_new = !self.skip.contains(id) && !earlier.contains(id);
-            if is_new && (is_checked_later || self.snapshot.offers(id, self.category, self.now)) {
-                self.items.push(id, origin);
-            }
-        }
-    }
-
-    /// Fills up with what the ranker picks, if more is needed.
-    pub fn rank(&mut self, pick: impl FnOnce(Ask<'_>) -> Vec<Pick>) {
-        if self.is_short() {
-            let Snapshot { ranker, hidden_numbers, .. } = self.snapshot;
-            let listed = Vec::from_iter(self.items.ids().filter_map(|id| ranker.find(id)));
-            let skip = Vec::from_iter(
-                self.skip.iter().filter_map(|id| ranker.find(id)).chain(listed.iter().chain(hidden_numbers).copied()),
-            );
-            // A list keeps to its cap on each category, and a feed goes on until nothing is left.
-            let beside = if self.is_feed { &[][..] } else { &listed };
-            let ask = Ask {
-                category: self.category,
-                skip: &skip,
-                beside,
-                ..Ask::new(self.room - self.items.len(), self.now)
-            };
-            pick(ask).iter().for_each(|pick| self.items.push(ranker.id(pick.item), pick.source.into()));
-        }
-    }
-
-    /// Fills up from the hot list, for someone who has seen nothing.
-    pub fn fill_from_hot(&mut self) {
-        let snapshot = self.snapshot;
-        // The list that is kept ready is only the head of all hot items, and a category has an order of its own.
-        if snapshot.is_bare || self.category.is_none() {
-            self.offer(snapshot.hot(self.now).iter());
-        }
-        self.rank(|ask| snapshot.ranker.recommend(&Person::default(), &Ask { sources: Some(&[Source::Hot]), ..ask }));
-    }
 }
 
 pub struct Visitor<'a> {
@@ -178,6 +89,11 @@ impl<'a> Visitor<'a> {
         self.fresh.is_some() || self.published.is_some()
     }
 
+    /// Their events that the generation has not counted, as the real-time layer has stored them.
+    fn recent(&self) -> &[u8] {
+        self.fresh.as_ref().map_or(&[], |fresh| &fresh.recent)
+    }
+
     /// Nothing for someone of whom nothing is known.
     pub async fn person(&self) -> Result<Option<Person>> {
         let (shelf, user) = (&self.service.shelf, self.user);
@@ -187,8 +103,7 @@ impl<'a> Visitor<'a> {
             return Ok(None);
         }
         let (history, profile) = (history.unwrap_or_default(), profile.as_deref().map(profile::decode).transpose()?);
-        let recent = self.fresh.as_ref().map_or(&[][..], |fresh| &fresh.recent);
-        let person = self.snapshot.ranker.person(&history, recent, profile.as_ref());
+        let person = self.snapshot.ranker.person(&history, self.recent(), profile.as_ref());
         person.map(Some).map_err(|e| Error::unreadable("a user's history", e))
     }
 
@@ -216,15 +131,14 @@ impl<'a> Visitor<'a> {
         goes_on: bool,
     ) -> Result<()> {
         self.lately.iter().for_each(|person| gathering.skip_seen_by(person));
-        gathering.skip.extend(self.touched.iter().map(String::as_str));
+        gathering.skip(self.touched.iter().map(String::as_str));
         let (sources, ranking) = match self.kind {
             Kind::Personal => variant.map_or((None, None), |variant| (variant.sources.as_deref(), variant.ranking)),
             Kind::Hot => (Some(&[Source::Hot][..]), None),
             Kind::Frequent if self.published.is_some() => {
-                let (ranker, recent) =
-                    (&gathering.snapshot.ranker, self.fresh.as_ref().map_or(&[][..], |fresh| &fresh.recent));
-                let lately = ranker.person(&[], recent, None).unwrap_or_default();
-                gathering.skip.extend(lately.disliked().map(|item| ranker.id(item)));
+                let ranker = &self.snapshot.ranker;
+                let lately = ranker.person(&[], self.recent(), None).unwrap_or_default();
+                gathering.skip(lately.disliked().map(|item| ranker.id(item)));
                 return self.offer_own(gathering).map(drop);
             }
             Kind::Frequent => {

@@ -6,23 +6,19 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::event::{self, VERSION};
 use crate::journal::stream;
-use crate::{Event, Journal, Reject, Result, shard_of};
+use crate::{Event, Journal, Reject, Result, mentions, shard_of};
 
 const PAGE: usize = 512;
 
 /// When each erased user was erased, by the hash of their id.
-#[derive(Clone, Debug, Default)]
-pub struct Erased(foldhash::HashMap<u64, i64>);
+pub(crate) struct Erased(foldhash::HashMap<u64, i64>);
 
 impl Erased {
     pub async fn load(shelf: &Shelf) -> Result<Erased> {
-        let read = |(user, time): (String, Vec<u8>)| {
-            Some((u64::from_str_radix(&user, 16).ok()?, std::str::from_utf8(&time).ok()?.parse().ok()?))
-        };
-        Ok(Erased(shelf.one(Op::Fields(shelf.erased_key())).await?.fields().into_iter().filter_map(read).collect()))
+        Ok(Erased(shelf.erasures().await?.times().collect()))
     }
 
-    pub(crate) fn has(&self, user: &str) -> bool {
+    pub fn has(&self, user: &str) -> bool {
         !self.0.is_empty() && self.0.contains_key(&hash_id(user))
     }
 
@@ -32,7 +28,7 @@ impl Erased {
     }
 
     /// Changes with every erasure. Zero if there has been none.
-    pub(crate) fn digest(&self) -> u64 {
+    pub fn digest(&self) -> u64 {
         self.0.iter().fold(0, |digest, (user, time)| digest ^ xxh3_64_with_seed(&time.to_le_bytes(), *user))
     }
 }
@@ -68,31 +64,4 @@ impl Journal {
         let deletions = rejects.into_iter().map(|(id, _)| Op::DeleteEntry(self.rejects_key(), id));
         Ok(shelf.run(Vec::from_iter(deletions)).await.map(drop)?)
     }
-}
-
-/// A message that could not be read has no known user, so the id counts wherever it stands as a word of its own,
-/// also as JSON or a URL spells it.
-fn mentions(text: &str, user: &str) -> bool {
-    let is_edge = |beside: Option<char>| !beside.is_some_and(|c| c.is_ascii_alphanumeric());
-    let has = |text: &str| {
-        let is_word =
-            |at: usize| is_edge(text[..at].chars().next_back()) && is_edge(text[at + user.len()..].chars().next());
-        text.char_indices().any(|(at, _)| text[at..].starts_with(user) && is_word(at))
-    };
-    let json = unescaped(text);
-    has(text) || has(&json) || has(&percent_encoding::percent_decode_str(&json).decode_utf8_lossy())
-}
-
-/// With JSON's escapes read, although the text may be broken JSON.
-fn unescaped(mut text: &str) -> String {
-    let mut plain = String::new();
-    while let Some(at) = text.find('\\') {
-        // One character, one code unit, or a surrogate pair.
-        let read =
-            |length: usize| Some((serde_json::from_str(&format!("\"{}\"", text.get(at..at + length)?)).ok()?, length));
-        let (character, length): (String, _) = [2, 6, 12].into_iter().find_map(read).unwrap_or(("\\".into(), 1));
-        plain.extend([&text[..at], &character]);
-        text = &text[at + length..];
-    }
-    plain + text
 }

@@ -28,20 +28,44 @@ pub(crate) struct Direct {
     pub has_ids: bool,
 }
 
+/// What tells of an event whether a job has counted it. It borrows nothing, so it can be kept for later jobs.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    /// The caller's own number for the event's source.
+    pub source: u32,
+    shard: u8,
+    /// The entry that first held the event.
+    entry: EntryId,
+    origin: Origin,
+    arrived: i64,
+}
+
+impl Delivery {
+    /// Of an event that `shard` has in `entry`.
+    pub fn of(event: &Event<'_>, source: u32, shard: usize, entry: EntryId) -> Delivery {
+        let &Event { origin, arrived, moved_from, .. } = event;
+        Delivery { source, shard: shard as u8, entry: moved_from.unwrap_or(entry), origin, arrived }
+    }
+
+    pub fn shard(&self) -> usize {
+        self.shard.into()
+    }
+}
+
 impl Offsets {
     /// The name of the blob in which a generation keeps its offsets.
     pub const BLOB: &str = "offsets";
 
-    /// Whether the job counted this event, which `shard` has in `entry`.
-    pub fn covers(&self, shard: usize, entry: EntryId, event: &Event<'_>) -> bool {
-        let by_log = self.logs.get(event.source).and_then(|log| match event.origin {
+    /// Whether the job counted the event that `source` delivered in this way.
+    pub fn covers(&self, source: &str, delivery: &Delivery) -> bool {
+        let by_log = self.logs.get(source).and_then(|log| match delivery.origin {
             Origin::File { mark, offset } => {
                 log.marks.binary_search_by_key(&mark, |(mark, _)| *mark).ok().map(|at| offset < log.marks[at].1)
             }
             Origin::Id if log.has_ids => None,
-            Origin::Id | Origin::Message => log.copied_until.map(|until| event.arrived <= until),
+            Origin::Id | Origin::Message => log.copied_until.map(|until| delivery.arrived <= until),
         });
-        by_log.unwrap_or(event.moved_from.unwrap_or(entry) <= self.archived[shard])
+        by_log.unwrap_or(delivery.entry <= self.archived[delivery.shard()])
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -32,7 +32,7 @@ fn a_shop_with_nothing_but_posted_events_can_run() {
         let robot = json!({"user": "crawler", "item": "hat", "action": "view", "agent": "a bot"});
         let new = json!({"user": "bob", "item": "cap", "action": "zoom"});
         for _ in 0..2 {
-            assert!(post(json!([once, again, robot, new])).status < 300);
+            assert_eq!(post(json!([once, again, robot, new])).ok(), json!({"stored": 3, "dropped": 1}));
         }
         stop(&mut service.child);
         assert_eq!(shop.path(dir).join("archive").exists(), archive.is_empty());

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use recoflow_data::log::{Account, LogReader, Rule};
 use recoflow_data::read::Share;
-use recoflow_intake::{EntryId, Event, History, Journal, Resolver, SHARDS};
+use recoflow_intake::{Delivery, EntryId, Event, History, Journal, Resolver, SHARDS};
 use recoflow_pipeline::inflow::Inflow;
 use recoflow_pipeline::{Context, Settings};
 use recoflow_publisher::{Shelf, wait};
@@ -76,7 +76,8 @@ impl Host {
         let (mut counts, mut seen, mut resolver) = (Counts::new(), BTreeSet::new(), Resolver::new(&actions));
         self.each_delivery(|shard, entry, event| {
             let (key, action) = ((event.user.to_owned(), event.item.to_owned()), resolver.action(event));
-            let is_covered = history.is_some_and(|history| history.offsets.covers(shard, entry, event));
+            let delivery = Delivery::of(event, 0, shard, entry);
+            let is_covered = history.is_some_and(|history| history.offsets.covers(event.source, &delivery));
             if seen.insert((event.identity, key.clone(), action)) && !is_covered && action.is_some() {
                 *counts.entry(key).or_default() += 1;
             }

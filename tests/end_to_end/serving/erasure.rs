@@ -1,11 +1,14 @@
 //! `forget`, and the route that does the same.
 
+use std::fs::{self, File};
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use super::client::{Serving, customers, ids, shop_on, train};
 use super::experiments::SPLIT;
 use crate::servers::Server;
-use crate::shop::{Shop, wait_until};
+use crate::shop::{Shop, report, wait_until};
 
 const USER: &str = "ada.lovelace";
 
@@ -104,4 +107,40 @@ fn it_works_before_the_first_publish() {
     wait_until("the other item is offered", || ids(&serving.page(USER, json!({}))) == ["B"]);
     shop.ok(&format!("forget {USER}"));
     assert_eq!(traces(&redis), [""; 0]);
+}
+
+#[test]
+fn it_waits_for_a_run_that_replaces_the_model_and_erases_from_the_new_one() {
+    let shop = Shop::new();
+    prepare(&shop);
+    shop.ok("run --dir later --rank 5");
+    let newer = shop.read("later/model/model.json");
+    assert_ne!(shop.read("recoflow-data/model/model.json"), newer);
+
+    // The test plays the run, which holds this lock for its swap.
+    let turn = File::create(shop.path("recoflow-data/erasure.lock")).unwrap();
+    turn.lock().unwrap();
+    let mut erasure = shop.command(&format!("forget {USER}")).stdout(Stdio::piped()).spawn().unwrap();
+    wait_until("the store is done", || shop.ok(&format!("show {USER}"))["source"] == "hot");
+    assert!(is_in_model(&shop) && erasure.try_wait().unwrap().is_none());
+    fs::remove_dir_all(shop.path("recoflow-data/model")).unwrap();
+    fs::rename(shop.path("later/model"), shop.path("recoflow-data/model")).unwrap();
+    drop(turn);
+
+    assert_eq!(report(erasure.wait_with_output().unwrap())["models"], 1);
+    let settings = |manifest: &str| serde_json::from_str::<Value>(manifest).unwrap()["settings"].take();
+    assert_eq!(settings(&shop.read("recoflow-data/model/model.json")), settings(&newer));
+    assert!(!is_in_model(&shop));
+}
+
+#[test]
+fn only_the_rejected_rows_that_name_the_user_go() {
+    let shop = Shop::new();
+    let good = String::from_iter((0..2000).map(|n| format!("u{},i{},2024-03-01\n", n % 50, n % 31)));
+    shop.write("log.csv", format!("user,item,time\n{good}hat,cap,u4\nhat,cap,u41\n"))
+        .ok("rate log.csv --out ratings");
+    assert_eq!(shop.rows("recoflow-data/rejects.jsonl").len(), 2);
+    shop.ok("forget u4");
+    let left = shop.read("recoflow-data/rejects.jsonl");
+    assert!(left.lines().count() == 1 && left.contains("u41"), "{left}");
 }

@@ -1,11 +1,12 @@
 //! Keys, other sites' pages, limits, outages and stopping.
 
+use std::fs::OpenOptions;
 use std::io::{Read, Write};
 
 use serde_json::{Value, json};
 
 use super::client::{Reply, Serving, ids, numbered, publish, shop_on};
-use crate::servers::Server;
+use crate::servers::{Sentinel, Server};
 use crate::shop::{Shop, signal, wait_until};
 
 const CLICK: &str = r#"[{"user": "u", "item": "i0", "action": "click"}]"#;
@@ -177,4 +178,31 @@ fn an_outage_degrades_reads_refuses_writes_and_passes() {
         });
     }
     assert!(serving.logged("store_down").is_some() && serving.logged("store_up").is_some());
+}
+
+#[test]
+fn the_feed_and_the_intake_follow_a_sentinels_failover() {
+    let mut servers = Sentinel::start();
+    let shop = small_shop(shop_on(&servers.url()), &[]);
+    let view = |item: &str| json!({"user": "u", "item": item, "action": "view", "event_id": item});
+    let web = "[[log]]\nname = 'web'\npaths = ['app.log']\nfollow = true";
+    let serving = Serving::start(shop.write("app.log", format!("{}\n", view("i0"))).settings(web));
+    let goes_on_from = |item: &str| {
+        let list = serving.get("/v1/users/u/recommendations");
+        list["degraded"] == false && ids(&list)[0] == item
+    };
+    serving.send("POST /v1/events", view("i1")).ok();
+    wait_until("both events count", || goes_on_from("i2"));
+    let first = serving.page("u", json!({"count": 3}));
+    assert_eq!(ids(&first), numbered(2..5));
+    // Redis replicates after it has answered, so the primary goes only once the replica has the page.
+    wait_until("the replica has it", || !servers.replica.ask::<Vec<String>>("KEYS *:feed:*").is_empty());
+
+    servers.primary.kill();
+    let mut log = OpenOptions::new().append(true).open(shop.path("app.log")).unwrap();
+    writeln!(log, "{}", view("i2")).unwrap();
+    wait_until("it takes events", || serving.send("POST /v1/events", view("i3")).status == 200);
+    wait_until("all four events count", || goes_on_from("i4"));
+    let second = serving.page("u", json!({"count": 3}));
+    assert_eq!((ids(&second), &second["previous"]), (numbered(5..8), &first["timestamp"]));
 }

@@ -13,8 +13,8 @@ use recoflow_ranking::{Recent, Tick};
 use self::flow::{Change, Flow, Moment};
 use self::names::Names;
 
-/// An event as it arrives.
-pub struct Arrival<'a, T> {
+/// An event as it enters the window.
+pub struct Incoming<'a, T> {
     pub user: &'a str,
     pub item: &'a str,
     pub action: Action,
@@ -56,7 +56,10 @@ impl<T> Window<T> {
         Window { flow: Flow::new(rule), held, users, items, behaviour, ticks, leaving }
     }
 
-    pub fn insert(&mut self, Arrival { user, item, action, time, amount, identity, is_counted, tag }: Arrival<'_, T>) {
+    pub fn insert(
+        &mut self,
+        Incoming { user, item, action, time, amount, identity, is_counted, tag }: Incoming<'_, T>,
+    ) {
         let (user, item) = (self.users.hold(user), self.items.hold(item));
         let moment = Moment { action: action.0, identity, is_new: !is_counted, time, amount: amount.to_bits() };
         self.flow.update((user, item), moment, 1);
@@ -176,7 +179,7 @@ mod tests {
                     (format!("u{}", second / 20 + random.i64(0..4)), format!("i{}", random.u8(..5)), random.u64(1..4));
                 let ((user, item, identity), time) = (new, (second + random.i64(0..5)) * 1000);
                 let (action, is_counted, tag) = (Action::PLAIN, time < counted, time);
-                window.insert(Arrival {
+                window.insert(Incoming {
                     user: &user,
                     item: &item,
                     action,

@@ -1,14 +1,12 @@
 //! The log of what was shown under experiments: a capped stream of `Exposure` messages, for callers to read on from.
 
-use std::time::Duration;
-
 use prost::Message;
 use recoflow_publisher::{EntryId, Key, Op, Shelf};
 use serde_json::json;
 
 use super::Arm;
 use crate::api::{Exposure, Exposures, Listed};
-use crate::settings::length;
+use crate::settings::duration;
 use crate::{Error, Result, Service};
 
 const KEPT: usize = 100_000;
@@ -50,7 +48,7 @@ impl Service {
         let items = items.iter().map(plain).collect();
         let value =
             Exposure { cursor: String::new(), time, user: user.to_owned(), experiment, variant, items }.encode_to_vec();
-        let (key, kept) = (key(&self.shelf), Duration::from_millis(length(self.settings.keep_pages) as u64));
+        let (key, kept) = (key(&self.shelf), duration(self.settings.keep_pages));
         let ops = [Op::Append { key: key.clone(), value, cap: Some(KEPT) }, Op::Expire(key, kept)];
         if let Err(error) = self.shelf.each(ops).await {
             self.log.error("exposure_lost", json!({"error": error.to_string()}));

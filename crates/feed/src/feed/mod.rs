@@ -11,13 +11,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::api::{self, ListRequest, PageRequest};
 use crate::experiments::{Arm, Mint, Trial};
+use crate::gathering::Gathering;
 use crate::listing::Listing;
 use crate::service::present;
 use crate::settings::length;
-use crate::visitor::{Gathering, Kind, Visitor};
+use crate::visitor::{Kind, Visitor};
 use crate::{Error, Result, Service, Snapshot, limits};
 
-/// The items that a queue is filled with.
+/// The items that a queue is filled with, at least.
 const REFILL: usize = 100;
 
 /// A timestamp of the last so many milliseconds may well be a caller's way to ask for a new page.

@@ -1,12 +1,10 @@
 //! Reading a user's feed from the store, and writing it back in one step that fails if anyone else has written since.
 
-use std::time::Duration;
-
 use recoflow_publisher::{Key, Op, Shelf};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::state::{Head, Ledger, Page, decode, encode};
-use crate::settings::length;
+use crate::settings::duration;
 use crate::{Error, Result, Settings};
 
 const TURNS: usize = 4096;
@@ -94,9 +92,8 @@ impl<'a> Records<'a> {
 
     /// Returns whether it was written.
     pub async fn write(mut self, settings: &Settings, now: i64) -> Result<bool> {
-        let lasting = |millis: i64| Duration::from_millis(millis as u64);
-        let (history, mut then) = (lasting(length(settings.keep_pages)), Vec::new());
-        let longest = history.max(lasting(length(settings.repeat_after)));
+        let (history, mut then) = (duration(settings.keep_pages), Vec::new());
+        let longest = history.max(duration(settings.repeat_after));
         if self.head.should_seal(settings, now) {
             self.read_ledger().await?;
             let sealed = self.head.seal(&mut self.ledger, settings, now);

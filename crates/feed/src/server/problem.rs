@@ -38,29 +38,42 @@ pub fn problem(status: StatusCode, detail: String) -> Response {
 }
 
 impl Error {
-    fn codes(&self) -> (StatusCode, Code) {
+    fn code(&self) -> Code {
         match self {
-            Error::Invalid(_) => (StatusCode::BAD_REQUEST, Code::InvalidArgument),
-            Error::Unauthorized(_) => (StatusCode::UNAUTHORIZED, Code::Unauthenticated),
-            Error::Forbidden(_) => (StatusCode::FORBIDDEN, Code::PermissionDenied),
-            Error::NotFound(_) => (StatusCode::NOT_FOUND, Code::NotFound),
-            Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, Code::OutOfRange),
-            Error::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, Code::ResourceExhausted),
-            Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
-            Error::Settings(_) | Error::Failed(_) => (StatusCode::INTERNAL_SERVER_ERROR, Code::Internal),
+            Error::Invalid(_) => Code::InvalidArgument,
+            Error::Unauthorized(_) => Code::Unauthenticated,
+            Error::Forbidden(_) => Code::PermissionDenied,
+            Error::NotFound(_) => Code::NotFound,
+            Error::TooLarge(_) => Code::OutOfRange,
+            Error::Busy(_) => Code::ResourceExhausted,
+            Error::Unavailable(_) => Code::Unavailable,
+            Error::Settings(_) | Error::Failed(_) => Code::Internal,
         }
+    }
+}
+
+fn http_status(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound | Code::Unimplemented => StatusCode::NOT_FOUND,
+        Code::OutOfRange => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        problem(self.codes().0, self.to_string())
+        problem(http_status(self.code()), self.to_string())
     }
 }
 
 impl From<Error> for Status {
     fn from(error: Error) -> Status {
-        Status::new(error.codes().1, error.to_string())
+        Status::new(error.code(), error.to_string())
     }
 }
 
@@ -69,18 +82,7 @@ impl Failure {
         if let Some(failure) = response.extensions().get::<Failure>() {
             return Some(failure.clone());
         }
-        let status = response.extensions().get::<Status>()?;
-        let http = match status.code() {
-            Code::Ok => return None,
-            Code::InvalidArgument => StatusCode::BAD_REQUEST,
-            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Code::PermissionDenied => StatusCode::FORBIDDEN,
-            Code::NotFound | Code::Unimplemented => StatusCode::NOT_FOUND,
-            Code::OutOfRange => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Some(Failure(http, status.message().to_owned()))
+        let status = response.extensions().get::<Status>().filter(|status| status.code() != Code::Ok)?;
+        Some(Failure(http_status(status.code()), status.message().to_owned()))
     }
 }

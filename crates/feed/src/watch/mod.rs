@@ -14,7 +14,7 @@ use arc_swap::ArcSwap;
 use changes::Changes;
 use foldhash::HashSet;
 use recoflow_data::lock;
-use recoflow_publisher::{EntryId, Op, Patience, Shelf, Summary};
+use recoflow_publisher::{EntryId, Key, Op, Patience, Shelf, Summary};
 use recoflow_ranking::Ranker;
 use serde_json::json;
 use snapshot::Base;
@@ -54,6 +54,11 @@ struct Layers {
     changed: Option<Ranker>,
     pulse: Arc<Vec<Vec<u8>>>,
     live: Option<(Ranker, Instant)>,
+}
+
+/// A hash with the live counts of each process of the real-time layer.
+pub fn pulse_key(shelf: &Shelf) -> Key {
+    shelf.key("pulse")
 }
 
 async fn off_runtime<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
@@ -157,7 +162,7 @@ impl Watcher {
         if live.as_ref().is_some_and(|(_, read)| read.elapsed() < PULSE_EVERY) {
             return Ok(());
         }
-        let mut fields = shelf.one(Op::Fields(shelf.key("pulse"))).await?.fields();
+        let mut fields = shelf.one(Op::Fields(pulse_key(shelf))).await?.fields();
         fields.sort_unstable();
         let values = Arc::new(Vec::from_iter(fields.into_iter().map(|(_, value)| value)));
         let ranker = match live.clone().filter(|_| values == *pulse) {

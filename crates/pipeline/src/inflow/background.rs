@@ -13,7 +13,8 @@ use recoflow_publisher::{Patience, Shelf};
 use tokio::sync::watch;
 
 use super::intake_error;
-use crate::{Context, Error, Result};
+use super::threads::{runtime, spawn};
+use crate::{Context, Result};
 
 /// The archiver tries again in its next round, and a shutdown should not wait long for a store that is down.
 const PATIENCE: Patience = Patience { limit: Duration::from_secs(5), retries: 2 };
@@ -25,14 +26,6 @@ pub struct Inflow {
     sources: Vec<JoinHandle<()>>,
     /// What ends a round early, what ends the pause between rounds, and the thread.
     archiver: Option<(Arc<Progress>, mpsc::Sender<()>, JoinHandle<()>)>,
-}
-
-fn spawn(name: String, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    std::thread::Builder::new().name(name).spawn(work).map_err(cannot_start)
-}
-
-fn cannot_start(cause: std::io::Error) -> Error {
-    Error::Failed(format!("cannot start a thread: {cause}"))
 }
 
 impl Context {
@@ -51,15 +44,14 @@ impl Context {
         }
         let mut inflow = Inflow { inlets, stop: watch::Sender::new(false), sources: Vec::new(), archiver: None };
         for (name, stream) in streams {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-            let stop = inflow.stop.subscribe();
-            inflow.sources.push(spawn(name, move || runtime.block_on(stream.run(stop)))?);
+            let (runtime, stop) = (runtime()?, inflow.stop.subscribe());
+            inflow.sources.push(spawn(&name, move || runtime.block_on(stream.run(stop)))?);
         }
         if let Some(every) = self.settings.stream.archive_every.0.filter(|_| archives) {
             let (journal, notes) = (Journal::new(&shelf.with_patience(PATIENCE)), Arc::clone(&self.progress));
             let (round, (running, stopped)) = (Arc::<Progress>::default(), mpsc::channel());
             let archiver = Archiver { archive, journal, notes, round: Arc::clone(&round), said: String::new() };
-            let thread = spawn("archive".into(), move || archiver.run(Duration::from_millis(every as u64), &stopped))?;
+            let thread = spawn("archive", move || archiver.run(Duration::from_millis(every as u64), &stopped))?;
             inflow.archiver = Some((round, running, thread));
         }
         Ok(inflow)

@@ -2,6 +2,7 @@
 
 mod background;
 mod posted;
+pub(crate) mod threads;
 
 use recoflow_data::read::Source;
 use recoflow_data::storage::Location;
@@ -48,7 +49,7 @@ pub(crate) fn intake_error(error: recoflow_intake::Error) -> Error {
 }
 
 impl Context {
-    pub(crate) fn archive(&self) -> Result<Archive> {
+    fn archive(&self) -> Result<Archive> {
         let (stream, prefix) = (&self.settings.stream, &self.settings.store.prefix);
         // Shops that share a data folder must not train on each other's events.
         let own = if prefix == DEFAULT_PREFIX { "archive".into() } else { format!("archive-{prefix}") };

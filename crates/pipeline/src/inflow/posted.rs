@@ -1,5 +1,6 @@
 //! Events that are posted to the service: the source named `posted`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -7,7 +8,8 @@ use recoflow_data::Progress;
 use recoflow_data::log::{MessageReader, Rule, roles};
 use recoflow_data::read::{ColumnRef, Format, Source};
 use recoflow_data::time::TimeUnit;
-use recoflow_feed::{Event, Intake, IntakeError, Recorded};
+use recoflow_feed::api::Event;
+use recoflow_feed::{Intake, IntakeError};
 use recoflow_intake::{Archive, Inlet, Journal, Origin, POSTED, Place, check_sources};
 use recoflow_publisher::Shelf;
 use serde::Serialize;
@@ -26,7 +28,7 @@ struct Posted {
 #[derive(Serialize)]
 struct Message<'a> {
     #[serde(flatten)]
-    fields: &'a std::collections::BTreeMap<String, String>,
+    fields: &'a HashMap<String, String>,
     user: &'a str,
     item: &'a str,
     action: &'a str,
@@ -38,7 +40,7 @@ struct Message<'a> {
 
 impl Context {
     /// Where the service puts posted events.
-    pub fn intake(&self, shelf: &Shelf) -> Result<Arc<dyn Intake>> {
+    pub(crate) fn intake(&self, shelf: &Shelf) -> Result<Arc<dyn Intake>> {
         check_sources(&self.settings.log).map_err(intake_error)?;
         let given = self.settings.log.iter().find(|source| source.name.as_deref() == Some(POSTED));
         // The source's other settings say how its own log is spelled, if it has one.
@@ -67,12 +69,9 @@ fn refusal(error: impl Into<recoflow_intake::Error>) -> IntakeError {
 }
 
 impl Posted {
-    async fn store(&self, events: Vec<Event>) -> Result<Recorded, IntakeError> {
-        let spell = |Event { user, item, action, time, event_id, quantity, rating, fields }: &Event| {
+    async fn store(&self, events: Vec<Event>) -> Result<usize, IntakeError> {
+        let spell = |Event { user, item, action, time, event_id, quantity, rating, fields, .. }: &Event| {
             let (time, event_id, quantity, rating) = (*time, event_id.as_deref(), *quantity, *rating);
-            if quantity.into_iter().chain(rating).any(|number| !number.is_finite()) {
-                return Err(IntakeError::Invalid("a quantity or a rating is not a finite number".into()));
-            }
             let message = Message { fields, user, item, action, time, event_id, quantity, rating };
             serde_json::to_vec(&message).map_err(|e| IntakeError::Invalid(e.to_string()))
         };
@@ -85,13 +84,12 @@ impl Posted {
         let anew = |_: &_| Place { identity: fastrand::u64(..), origin: Origin::Message, time: None };
         self.journal.offer(&self.inlet.events(&kept, anew)).await.map_err(refusal)?;
         self.inlet.enter(&arrivals.account);
-        let stored = kept.iter().filter(|event| event.has_weight).count();
-        Ok(Recorded { stored, dropped: events.len() - stored })
+        Ok(kept.len())
     }
 }
 
 impl Intake for Posted {
-    fn record(&self, events: Vec<Event>) -> BoxFuture<'_, Result<Recorded, IntakeError>> {
+    fn record(&self, events: Vec<Event>) -> BoxFuture<'_, Result<usize, IntakeError>> {
         Box::pin(self.store(events))
     }
 

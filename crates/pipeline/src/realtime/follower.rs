@@ -1,19 +1,19 @@
 //! The loop: read the journal into the window, and refresh the lists of those whose events changed.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashSet;
 use recoflow_data::log::{Action, Rule};
 use recoflow_data::time;
-use recoflow_engine::window::{Arrival, Window};
+use recoflow_engine::window::{Incoming, Window};
 use recoflow_feed::{Log, Snapshot, Watcher};
-use recoflow_intake::{Cursors, EntryId, Event, Journal, Kind, Offsets, Origin, Resolver, SHARDS, shard_of};
-use recoflow_publisher::{Op, Patience, Shelf};
+use recoflow_intake::{Cursors, Delivery, EntryId, Event, Journal, Offsets, Resolver, SHARDS, shard_of};
+use recoflow_publisher::{Patience, Shelf};
 use recoflow_ranking::Pulse;
 use serde_json::json;
 
+use super::heartbeat::Heartbeat;
+use super::queue::Queue;
 use super::refresh::Refresh;
 use super::shares::Shares;
 use crate::inflow::intake_error;
@@ -23,10 +23,6 @@ use crate::{Context, Result};
 /// How soon the appends of other processes are noticed.
 const POLL: Duration = Duration::from_millis(15);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
-const PULSE_EVERY: Duration = Duration::from_secs(1);
-
-/// A pulse whose process has not renewed it for this long is removed.
-const PULSE_TERM: Duration = Duration::from_secs(60);
 
 /// The entries of a shard that one round reads.
 const ENTRIES: usize = 256;
@@ -34,41 +30,11 @@ const ENTRIES: usize = 256;
 /// The lists that one round refreshes: of those who just did something, and of those who can wait.
 const LISTS: [usize; 2] = [768, 96];
 
-/// What [`Offsets::covers`] needs to know of an event.
-struct Tag {
-    shard: u8,
-    source: u32,
-    entry: EntryId,
-    origin: Origin,
-    arrived: i64,
-}
-
-/// Users in the order in which they began to wait, each once.
-#[derive(Default)]
-struct Queue {
-    order: VecDeque<Arc<str>>,
-    waiting: HashSet<Arc<str>>,
-}
-
-impl Queue {
-    fn push(&mut self, user: &str) {
-        if !self.waiting.contains(user) {
-            let user = Arc::<str>::from(user);
-            self.waiting.insert(Arc::clone(&user));
-            self.order.push_back(user);
-        }
-    }
-
-    fn take(&mut self, most: usize) -> impl Iterator<Item = Arc<str>> {
-        self.order.drain(..most.min(self.order.len())).inspect(|user| _ = self.waiting.remove(user))
-    }
-}
-
 /// The journal's events as one generation's rule numbers their actions.
 struct Reading {
     rule: Rule,
     resolver: Resolver,
-    window: Window<Tag>,
+    window: Window<Delivery>,
     cursors: Cursors,
     /// The shards that are being read, and those of them that have been read to their end once.
     shards: u64,
@@ -95,10 +61,11 @@ pub(super) struct Follower<'a> {
     /// The generation that the window was reviewed for, and what that has consumed.
     adopted: Option<(Arc<Snapshot>, Offsets)>,
     reading: Reading,
+    /// The names of the sources, by their numbers in the window's deliveries.
     sources: Vec<String>,
+    /// In the order of [`LISTS`].
     queues: [Queue; 2],
-    /// When the pulse was last written, and whether the counts have changed since.
-    pulse: (Instant, bool),
+    heartbeat: Heartbeat,
 }
 
 impl<'a> Follower<'a> {
@@ -125,7 +92,7 @@ impl<'a> Follower<'a> {
             own_rule: (rule.clone(), Resolver::new(&rule.actions)),
             sources: Vec::new(),
             queues: Default::default(),
-            pulse: (Instant::now(), false),
+            heartbeat: Heartbeat::new(),
         }
     }
 
@@ -168,10 +135,10 @@ impl<'a> Follower<'a> {
 
         // What ages out changes a list too, but nobody is waiting for that.
         self.reading.window.expire(time::now() - self.span);
-        self.pulse.1 |= self.reading.window.settle(|user| self.queues[1].push(user));
+        self.heartbeat.has_changed |= self.reading.window.settle(|user| self.queues[1].push(user));
         let has_more = self.read(&snapshot).await?;
         let (Reading { window, caught_up, .. }, [prompt, later]) = (&mut self.reading, &mut self.queues);
-        self.pulse.1 |= window.settle(|user| {
+        self.heartbeat.has_changed |= window.settle(|user| {
             if was_caught_up >> shard_of(user) & 1 == 1 {
                 prompt.push(user);
             }
@@ -198,8 +165,11 @@ impl<'a> Follower<'a> {
             return Ok(false);
         }
         self.shelf.run(writes).await.map_err(store_error)?;
-        self.beat(&snapshot).await?;
-        Ok(has_more || self.queues.iter().any(|queue| !queue.order.is_empty()))
+        if self.heartbeat.is_due() && self.reading.caught_up == shards {
+            let pulse = Pulse::new(&snapshot.ranker, time::now(), shards, self.reading.window.ticks());
+            self.heartbeat.write(&self.shelf, &self.shares.name, &pulse).await.map_err(store_error)?;
+        }
+        Ok(has_more || self.queues.iter().any(|queue| !queue.is_empty()))
     }
 
     async fn adopt(&mut self, snapshot: &Arc<Snapshot>) -> Result<()> {
@@ -219,28 +189,15 @@ impl<'a> Follower<'a> {
     /// Lets go of the events of other shards than these, and tells of the rest whether the generation has counted them.
     fn review(&mut self, shards: u64) {
         let (reading, offsets) = (&mut self.reading, self.adopted.as_ref().map(|(_, offsets)| offsets));
-        reading.window.review(|&Tag { shard, source, entry, origin, arrived }| {
-            let (source, kind) = (&*self.sources[source as usize], Kind::Done);
-            let event = Event {
-                user: "",
-                item: "",
-                action: "",
-                kind,
-                time: 0,
-                amount: 1.0,
-                identity: 1,
-                origin,
-                source,
-                arrived,
-                moved_from: None,
-            };
-            (shards >> shard & 1 == 1)
-                .then(|| offsets.is_some_and(|offsets| offsets.covers(shard.into(), entry, &event)))
+        reading.window.review(|delivery| {
+            let source = &self.sources[delivery.source as usize];
+            (shards >> delivery.shard() & 1 == 1)
+                .then(|| offsets.is_some_and(|offsets| offsets.covers(source, delivery)))
         });
         (0..SHARDS)
             .filter(|shard| shards >> shard & 1 == 0)
             .for_each(|shard| reading.cursors[shard] = EntryId::default());
-        (reading.shards, reading.caught_up, self.pulse.1) = (shards, reading.caught_up & shards, true);
+        (reading.shards, reading.caught_up, self.heartbeat.has_changed) = (shards, reading.caught_up & shards, true);
     }
 
     /// Takes the next entries of each shard into the window, and returns whether any shard has more.
@@ -271,18 +228,12 @@ impl<'a> Follower<'a> {
                         self.sources.push(event.source.to_owned());
                         self.sources.len() - 1
                     });
-                    let &Event { user, item, amount, identity, origin, arrived, moved_from, .. } = event;
-                    let tag = Tag {
-                        shard: shard as u8,
-                        source: source as u32,
-                        entry: moved_from.unwrap_or(entry.id),
-                        origin,
-                        arrived,
-                    };
-                    let is_counted = offsets.is_some_and(|offsets| offsets.covers(shard, entry.id, event));
+                    let &Event { user, item, amount, identity, arrived, .. } = event;
+                    let tag = Delivery::of(event, source as u32, shard, entry.id);
+                    let is_counted = offsets.is_some_and(|offsets| offsets.covers(event.source, &tag));
                     // An event from a clock that is ahead would outlast its window, and its user's erasure.
                     let time = event.time.min(arrived);
-                    window.insert(Arrival { user, item, action, time, amount, identity, is_counted, tag });
+                    window.insert(Incoming { user, item, action, time, amount, identity, is_counted, tag });
                 }
                 cursors[shard] = entry.id;
             }
@@ -290,27 +241,5 @@ impl<'a> Follower<'a> {
             *caught_up |= u64::from(entries.len() < ENTRIES) << shard;
         }
         Ok(has_more)
-    }
-
-    /// Writes this process's counts, if they have changed or are getting old.
-    async fn beat(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let (Reading { window, shards, caught_up, .. }, (last, has_changed)) = (&self.reading, self.pulse);
-        if last.elapsed() < if has_changed { PULSE_EVERY } else { PULSE_TERM / 4 } || shards != caught_up {
-            return Ok(());
-        }
-        let (key, now) = (self.shelf.key("pulse"), time::now());
-        let pulse = Pulse::new(&snapshot.ranker, now, *shards, window.ticks()).to_bytes();
-        let mut ops =
-            vec![Op::SetField(key.clone(), self.shares.name.clone(), pulse), Op::Expire(key.clone(), PULSE_TERM)];
-        if fastrand::u8(..8) == 0 || !has_changed {
-            let pulses = self.shelf.one(Op::Fields(key.clone())).await.map_err(store_error)?.fields();
-            let is_stale =
-                |pulse: &[u8]| Pulse::stamp_of(pulse).is_none_or(|stamp| now - stamp > PULSE_TERM.as_millis() as i64);
-            let stale = pulses.into_iter().filter(|(name, pulse)| *name != self.shares.name && is_stale(pulse));
-            ops.extend(stale.map(|(name, _)| Op::DeleteField(key.clone(), name)));
-        }
-        self.shelf.run(ops).await.map_err(store_error)?;
-        self.pulse = (Instant::now(), false);
-        Ok(())
     }
 }

@@ -97,7 +97,6 @@ impl Context {
     fn demo_context(&self) -> Result<Context> {
         let mut settings = Settings { threads: self.settings.threads, ..Settings::load(Some(&self.demo_config()))? };
         settings.store.url.clone_from(&self.settings.store.url);
-
         Context::new(settings, self.progress.clone())
     }
 }

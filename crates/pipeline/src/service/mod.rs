@@ -1,12 +1,14 @@
-//! Serving lists: `serve`, `forget` and `demo`.
+//! The commands around the running service: `serve`, `stream`, `forget` and `demo`.
 
+pub(crate) mod data_folder;
 mod demo;
 mod forget;
+mod notes;
 mod serve;
+mod stream;
 
 pub use demo::Demo;
 pub use forget::Forgotten;
-pub(crate) use forget::erase_files;
 pub use recoflow_feed::{Log, Settings as ServeSettings};
 pub use serve::Serving;
 

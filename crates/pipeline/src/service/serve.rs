@@ -2,20 +2,17 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use recoflow_data::Progress;
 use recoflow_feed::{Keys, Log, Server, Service, Watcher};
-use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::feed_error;
 use super::forget::WithFiles;
+use super::notes::Notes;
 use crate::inflow::Inflow;
 use crate::realtime::Following;
 use crate::{Context, Error, Result};
-
-const CHECK_FOR_STOP: Duration = Duration::from_millis(20);
 
 /// A service that has its port and has read the store, and answers once it is run.
 pub struct Serving {
@@ -25,9 +22,7 @@ pub struct Serving {
     following: Option<Following>,
     /// The caller's, whose cancelling is the signal to stop.
     outer: Arc<Progress>,
-    /// That of the work in the background, whose notes go to the log.
-    inner: Arc<Progress>,
-    log: Log,
+    notes: Notes,
     runtime: Runtime,
 }
 
@@ -50,7 +45,7 @@ impl Context {
             .then(|| self.follow(&shelf, Arc::clone(&watcher), log.clone()))
             .transpose()?;
         let service = Service::new(&shelf, watcher, intake, settings, log.clone());
-        Ok(Serving { server, service, inflow, following, outer, inner: self.progress, log, runtime })
+        Ok(Serving { server, service, inflow, following, outer, notes: Notes { work: self.progress, log }, runtime })
     }
 }
 
@@ -61,18 +56,11 @@ impl Serving {
 
     /// Serves until the context's progress is cancelled, which is no error.
     pub fn run(self) -> Result<()> {
-        let Serving { server, service, inflow, following, outer, inner, log, runtime } = self;
-        let pass_on_notes = || inner.take_notes().into_iter().for_each(|note| log.info("note", json!({"text": note})));
-        let stop = async {
-            while !outer.is_cancelled() {
-                pass_on_notes();
-                tokio::time::sleep(CHECK_FOR_STOP).await;
-            }
-        };
-        let served = runtime.block_on(server.run(service, stop));
+        let Serving { server, service, inflow, following, outer, notes, runtime } = self;
+        let served = runtime.block_on(server.run(service, notes.pass_on_until_cancelled(&outer)));
         // Only now, so that the last posted events are archived too.
         drop((inflow, following));
-        pass_on_notes();
+        notes.pass_on();
         served.map_err(feed_error)
     }
 }

@@ -14,7 +14,7 @@ use crate::batch::finish_model;
 use crate::job::Job;
 use crate::ranked::Plan;
 use crate::report::{Quality, Report};
-use crate::service::erase_files;
+use crate::service::data_folder::erase_files;
 use crate::{Context, Error, Result};
 
 impl Context {
