@@ -25,6 +25,11 @@ fn rename(shop: &Shop, from: &str, to: &str) {
     fs::rename(shop.path(from), shop.path(to)).unwrap();
 }
 
+fn make_older(shop: &Shop, name: &str, seconds: u64) {
+    let earlier = std::time::SystemTime::now() - std::time::Duration::from_secs(seconds);
+    File::options().write(true).open(shop.path(name)).unwrap().set_modified(earlier).unwrap();
+}
+
 fn copy_and_truncate(shop: &Shop, from: &str, to: &str) {
     fs::copy(shop.path(from), shop.path(to)).unwrap();
     OpenOptions::new().write(true).open(shop.path(from)).unwrap().set_len(0).unwrap();
@@ -118,10 +123,20 @@ fn a_banner_holds_nothing_up_and_a_last_line_counts_without_its_end_once_the_fil
     append(&shop, "app.log", format!("server started\n{}{}", lines(0..2), json(2)));
     let _inflow = host.start();
     host.wait_for(&once_each(0..2));
-    let earlier = std::time::SystemTime::now() - std::time::Duration::from_secs(3601);
-    File::options().write(true).open(shop.path("app.log")).unwrap().set_modified(earlier).unwrap();
+    make_older(&shop, "app.log", 3601);
     host.wait_for(&once_each(0..3));
     assert_eq!(host.read(&host.history()), once_each(0..3));
+}
+
+#[test]
+fn a_file_without_line_feeds_is_reported() {
+    for (text, age) in [(lines(0..3).replace('\n', "\r"), 0), (json(0), 3601)] {
+        let shop = Shop::new();
+        let host = Host::new(shop.write("app.log", text), &following("app.log"));
+        make_older(&shop, "app.log", age);
+        let _inflow = host.start();
+        assert!(host.wait_for_note("no line feed").contains("app.log"));
+    }
 }
 
 #[test]

@@ -137,8 +137,7 @@ fn it_waits_for_a_run_that_replaces_the_model_and_erases_from_the_new_one() {
 fn only_the_rejected_rows_that_name_the_user_go() {
     let shop = Shop::new();
     let good = String::from_iter((0..2000).map(|n| format!("u{},i{},2024-03-01\n", n % 50, n % 31)));
-    shop.write("log.csv", format!("user,item,time\n{good}hat,cap,u4\nhat,cap,u41\n"))
-        .ok("rate log.csv --out ratings");
+    shop.write("log.csv", format!("user,item,time\n{good}hat,cap,u4\nhat,cap,u41\n")).ok("rate log.csv --out ratings");
     assert_eq!(shop.rows("recoflow-data/rejects.jsonl").len(), 2);
     shop.ok("forget u4");
     let left = shop.read("recoflow-data/rejects.jsonl");

@@ -148,6 +148,13 @@ impl Tail {
         }
     }
 
+    /// Whether a file that has no line feed yet will get none: its text is finished, or carriage returns end its lines.
+    fn lacks_line_feeds(&self, is_finished: bool) -> Result<bool> {
+        let head = self.read(self.base, HEAD as u64)?;
+        let text = head.trim_ascii();
+        Ok(!text.is_empty() && !text.contains(&b'\n') && (is_finished || text.contains(&b'\r')))
+    }
+
     /// Stores the next piece of the file, if it has grown.
     pub async fn step(&mut self, source: &Source, actions: &Actions, inlet: &Inlet) -> Result<Step> {
         let found = self.file.metadata().map_err(|e| failure(&self.input, e))?;
@@ -167,6 +174,10 @@ impl Tail {
         }
         if self.reader.is_none() {
             let (input, start) = (Input { size, ..self.input.clone() }, self.lines(self.base, size, CHUNK)?);
+            if start.is_empty() && self.lacks_line_feeds(is_finished)? {
+                self.settled = state;
+                return Err(failure(&input, io::Error::other("it has no line feed, which a followed file needs")));
+            }
             let found = MessageReader::for_file(source, actions, &input, &start);
             let Ok(Some((reader, first))) = found else {
                 self.settled = state;
