@@ -119,7 +119,7 @@ impl Holdout {
         k: usize,
         lists_for: impl Fn(&[u32]) -> Result<Csr>,
     ) -> Result<Scores> {
-        let (mut board, mut listed) = (Scoreboard::default(), vec![0u32; train.items.len()]);
+        let (mut boards, mut listed) = (Vec::<Scoreboard>::new(), vec![0u32; train.items.len()]);
         let step = ((1 << 22) / k.min(train.items.len())).max(1);
         for (users, relevant) in self.users.chunks(step).zip(self.relevant.chunks(step)) {
             let lists = lists_for(users)?;
@@ -128,13 +128,13 @@ impl Holdout {
                 .iter()
                 .filter(|&&item| (item as usize) < train.items.len())
                 .for_each(|&item| listed[item as usize] = 1);
-            for (list, (known, total)) in lists.iter().zip(relevant) {
-                board.add(Metrics::of(list.columns.iter().map(|item| known.binary_search(item).is_ok()), *total, k));
-            }
+            let metrics = lists.iter().zip(relevant).map(|(list, (known, total))| {
+                Metrics::of(list.columns.iter().map(|item| known.binary_search(item).is_ok()), *total, k)
+            });
+            boards.push(metrics.sum());
             team.progress.advance(0)?;
         }
-        let mut all = Scoreboard::default();
-        team.share(&board)?.iter().for_each(|theirs| all.merge(theirs));
+        let all: Scoreboard = team.share(&boards.into_iter().sum::<Scoreboard>())?.into_iter().sum();
         let covered = team.total(listed)?.iter().filter(|&&workers| workers > 0).count();
         Ok(Scores { metrics: all.estimates(), coverage: covered as f64 / train.items.len() as f64 })
     }

@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 
-use crate::candidates::{Brief, Desk};
+use crate::brief::Brief;
+use crate::candidates::Desk;
 use crate::{Pick, Source};
 
 /// A neighbour of the item that was just touched is at this place at the latest.
@@ -81,9 +82,8 @@ pub(crate) fn arrange(desk: &mut Desk, brief: &Brief<'_>, mut ranked: Vec<Pick>,
         .iter()
         .flat_map(|&item| stock.categories_of(item))
         .for_each(|&category| *shelves.filled.entry(category).or_default() += 1);
-    let (share, is_new) = (if rules.keeps_new_places { settings.new.share } else { 0.0 }, |pick: &Pick| {
-        trends.is_new[pick.item as usize]
-    });
+    let share = if rules.keeps_new_places { settings.new.share } else { 0.0 };
+    let is_new = |pick: &Pick| trends.is_new[pick.item as usize];
     let (mut next, mut new, mut has_more_new) = (0, 0, true);
     while shelves.lacks() && next < ranked.len() {
         // The first place that is kept comes about halfway into each stretch of the list.

@@ -2,14 +2,11 @@
 
 use recoflow_als::{Csr, Row};
 
-use crate::neighbours::{Scored, Sums, TINY, fade, keep_best, row_of};
-use crate::{Person, Ranker, Source, Visit, segments};
-
-/// How many of someone's latest items lead to neighbours by co-occurrence, and how many to those of the other kinds.
-const DEPTH: [usize; 2] = [150, 20];
-
-/// The half-life, in days, of an item's say, counted back from the person's latest event.
-const MEMORY: f32 = 90.0;
+use crate::brief::{Brief, CLOSE_DEPTH};
+use crate::neighbours::row_of;
+use crate::scored::{Scored, keep_best};
+use crate::sums::{Sums, TINY};
+use crate::{Source, Visit, segments};
 
 /// Neighbours of the item that was just touched which join the candidates.
 pub(crate) const FOLLOWERS: usize = 5;
@@ -49,32 +46,6 @@ pub(crate) struct Desk {
     /// The share of their latest items that is in each category.
     pub tastes: Sums<1>,
     pub scored: Vec<Scored>,
-}
-
-/// What a list is for.
-pub(crate) struct Brief<'a> {
-    pub ranker: &'a Ranker,
-    pub person: &'a Person,
-    /// Their latest liked items, and the say of each.
-    pub latest: Vec<(Visit, f32)>,
-    pub category: Option<u32>,
-    pub count: usize,
-    pub now: i64,
-}
-
-impl<'a> Brief<'a> {
-    pub fn latest(ranker: &Ranker, person: &Person) -> Vec<(Visit, f32)> {
-        let latest = person.latest(DEPTH[0]);
-        let Some(first) = latest.first().map(|visit| visit.age) else { return Vec::new() };
-        // A rating has decay in it, which is taken out again, so that a purchase says more than a view however old.
-        let half_life = ranker.known.reckoner.rule.settings.half_life.0;
-        let undecayed = |visit: &Visit| half_life.map_or(1.0, |ms| fade(visit.age * (8.64e7 / ms as f32)));
-        let say = |visit: &Visit| {
-            fade((visit.age - first) / (MEMORY * ranker.known.pace))
-                * (visit.rating / undecayed(visit)).clamp(0.7, 2.5).sqrt()
-        };
-        latest.iter().map(|visit| (*visit, say(visit))).collect()
-    }
 }
 
 impl Desk {
@@ -152,7 +123,7 @@ impl Desk {
         })
     }
 
-    /// Puts forward the best of `scored`, which it empties.
+    /// Puts forward the `most` best of the items that `scored` lists.
     fn offer_best(
         &mut self,
         brief: &Brief<'_>,
@@ -199,11 +170,11 @@ impl Desk {
             self.near.add(lately.iter().map(|(other, x)| (other, [say * x + TINY, say * x * x * x, 0.0, 0.0])));
             self.near.add(ever.iter().map(|(other, x)| (other, [TINY, 0.0, say * x, say * x * x * x])));
         }
-        for latest in brief.latest.iter().take(DEPTH[1]) {
+        for latest in brief.latest.iter().take(CLOSE_DEPTH) {
             spread(&known.similar, &mut self.similar, latest);
             spread(&stock.alike, &mut self.alike, latest);
         }
-        let total: f32 = brief.latest.iter().map(|(_, say)| say).sum();
+        let total = brief.total_say();
         for (visit, say) in &brief.latest {
             self.tastes
                 .add(stock.categories_of(visit.item).iter().map(|&category| (category, [(say / total).max(TINY)])));
@@ -223,7 +194,7 @@ impl Desk {
             Source::Content => self.offer_best(brief, source, most, |desk, best| of(&desk.alike, best)),
             Source::Together => {
                 // Many loose neighbours count, and so does one close one.
-                let total = brief.latest.iter().map(|(_, say)| say).sum::<f32>().sqrt();
+                let total = brief.total_say().sqrt();
                 let merit = |sums: &[f32; 4]| {
                     (sums[near::LATELY] + 0.3 * sums[near::EVER]) / total
                         + 0.5 * (sums[near::LATELY_CUBED] + 0.5 * sums[near::EVER_CUBED]).sqrt()
@@ -267,7 +238,7 @@ impl Desk {
             }
             Source::Segment => {
                 let list = person.segment.as_ref().and_then(|name| trends.segments.get(name));
-                let items = list.map(|list| segments::in_turn(list, |item| self.admits(brief, item)));
+                let items = list.map(|list| segments::in_turn(list, most, |item| self.admits(brief, item)));
                 self.offer(brief, source, most, items.iter().flatten().map(with_heat));
             }
             Source::Frequent => {
@@ -275,13 +246,5 @@ impl Desk {
                 self.offer(brief, source, most, known.map(|&item| (item, 0.0)));
             }
         }
-    }
-}
-
-impl Brief<'_> {
-    /// Every item of the category, or of all, the hottest first.
-    pub fn hot(&self) -> &[u32] {
-        let trends = &self.ranker.trends;
-        self.category.map_or(&trends.hot, |category| &trends.hot_by_category[category as usize])
     }
 }

@@ -10,7 +10,9 @@ use recoflow_als::{Csr, Peers};
 use recoflow_data::catalog::Item;
 
 use crate::Result;
-use crate::neighbours::{Scored, Sums, TINY, push_best, tables};
+use crate::neighbours::tables;
+use crate::scored::{Scored, keep_best, push_best};
+use crate::sums::{Sums, TINY};
 
 pub(crate) const NEIGHBOURS: usize = 30;
 
@@ -112,7 +114,7 @@ impl Index {
             }
             // The sums lack the common terms that did not lead to an item, so the best get their exact cosines.
             scored.extend(sums.iter().map(|(other, [sum])| Scored::new(*sum, other)));
-            crate::neighbours::keep_best(&mut scored, 2 * NEIGHBOURS);
+            keep_best(&mut scored, 2 * NEIGHBOURS);
             for best in &mut scored {
                 let theirs = self.vectors.row(best.item() as usize);
                 let product = |(term, weight): (u32, f32)| {

@@ -31,7 +31,7 @@ impl Ranker {
         let ask = Ask::new(100, recoflow_data::time::now());
         let list = self.recommend(person, &ask);
         let place = list.iter().position(|pick| pick.item == item);
-        let visit = person.visits.iter().find(|visit| visit.item == item);
+        let visit = person.visit(item);
         let ineligible = match () {
             _ if visit.is_some_and(|visit| visit.is_disliked) => Some("they dislike it"),
             _ if person.barred(ask.now).any(|barred| barred == item) => Some("they have seen it"),

@@ -2,8 +2,9 @@
 
 use recoflow_als::Factors;
 
-use crate::candidates::{Brief, Desk, near};
-use crate::neighbours::fade;
+use crate::brief::Brief;
+use crate::candidates::{Desk, near};
+use crate::fade::fade;
 
 /// Each feature's name, and its weight before anything is learned. Those of the item alone come last.
 pub(crate) const FEATURES: [(&str, f32); 22] = [
@@ -33,6 +34,7 @@ pub(crate) const FEATURES: [(&str, f32); 22] = [
 
 pub(crate) const COUNT: usize = FEATURES.len();
 pub(crate) const OF_ITEM: usize = 10;
+/// The place of `age` among the item's own.
 const AGE: usize = 7;
 
 pub(crate) type Features = [f32; COUNT];
@@ -81,24 +83,21 @@ pub(crate) fn of_candidates(
 
     let best = 1.0 / scores.iter().copied().fold(1e-20, f32::max);
     let (per_own, per_recent) = (inverse(vectors, row), inverse(&recent, 0));
-    let per_say = 1.0 / brief.latest.iter().map(|(_, say)| say).sum::<f32>().max(1e-20).sqrt();
+    let per_say = 1.0 / brief.total_say().max(1e-20).sqrt();
     // What came while they were away is still new to them when they are back.
     let absence = libm::log1pf(brief.person.absence.unwrap_or(youngest) / known.pace);
     let may_repeat = known.settings.seen.is_some() || known.settings.return_after.0.is_some();
     into.clear();
     for ((candidate, score), nearness) in desk.candidates.iter().zip(scores).zip(nearness) {
         let (item, at) = (candidate.item, candidate.item as usize);
-        let (sums, own, visits) = (&desk.near.values[at], &trends.features[at], &brief.person.visits);
+        let (sums, own, per_norm) = (&desk.near.values[at], &trends.features[at], trends.per_norm[at]);
         let taste = stock
             .categories_of(item)
             .iter()
             .map(|&category| desk.tastes.values[category as usize][0])
             .fold(0.0, f32::max);
-        // The direction of an item that one or two people have touched is mostly chance.
-        let fans = trends.stats[at].fans.max(0) as f32;
-        let per_norm = inverse_norm(item) * (fans * fans / (fans * fans + 4.0));
         let newer = absence - own[AGE];
-        let visited = may_repeat.then(|| visits.binary_search_by_key(&item, |visit| visit.item).ok()).flatten();
+        let visited = may_repeat.then(|| brief.person.visit(item)).flatten();
         let of_pair: [f32; COUNT - OF_ITEM] = [
             (score * best).max(-1.0),
             score * per_own * per_norm,
@@ -111,7 +110,7 @@ pub(crate) fn of_candidates(
             root(desk.alike.values[at][0]),
             taste.sqrt(),
             newer / (0.7 + newer.abs()),
-            visited.map_or(0.0, |at| 0.5 + visits[at].rating.clamp(0.0, 4.0).sqrt()),
+            visited.map_or(0.0, |visit| 0.5 + visit.rating.clamp(0.0, 4.0).sqrt()),
         ];
         let mut all = [0.0; COUNT];
         all[..of_pair.len()].copy_from_slice(&of_pair);

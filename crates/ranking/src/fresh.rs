@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, Source, decode, encode};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Fresh {
     /// Changes whenever their events do.
     pub stamp: i64,
@@ -16,10 +16,6 @@ pub struct Fresh {
 }
 
 impl Fresh {
-    pub fn to_bytes(&self) -> Vec<u8> {
-        encode(self)
-    }
-
     /// The bytes of a `Fresh` with these fields, without copying them first.
     pub fn bytes_of(stamp: i64, items: &[&str], sources: &[Source], recent: &[u8]) -> Vec<u8> {
         encode(&(stamp, items, sources, recent))

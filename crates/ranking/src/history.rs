@@ -4,78 +4,13 @@ use recoflow_data::log::{Action, Deed, NO_TIME, Rater, RatingSettings, Rule, Tal
 use recoflow_data::time::DAY;
 use serde::{Deserialize, Serialize};
 
-use crate::{RankingSettings, Result, decode, encode};
+use crate::{Person, RankingSettings, Result, Visit, decode, encode};
 
 /// Up to this many events of a pair take less room than their tally.
 const FEW_EVENTS: usize = 3;
 
 /// What a stranger's absence is taken for, in days.
 const UNKNOWN_ABSENCE: f32 = 30.0;
-
-/// A person's dealings with one item.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Visit {
-    pub item: u32,
-    pub rating: f32,
-    /// Days since the latest event, and since the first.
-    pub age: f32,
-    pub first_age: f32,
-    /// They have said so, whatever else they did with it.
-    pub is_disliked: bool,
-    /// Until this time the item is in none of their lists.
-    pub seen_until: i64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Person {
-    /// By item.
-    pub(crate) visits: Vec<Visit>,
-    pub segment: Option<String>,
-    /// What they come back to, if they are a frequent visitor.
-    pub frequent: Option<Vec<u32>>,
-    /// The item of their latest event since the generation was made.
-    pub(crate) touched: Option<u32>,
-    /// Days between their latest event that the generation has and its as-of time, if they have come back since.
-    pub(crate) absence: Option<f32>,
-    /// The time by which seen items return, if it is not that of the request.
-    pub(crate) clock: Option<i64>,
-}
-
-impl Person {
-    /// A newcomer.
-    pub fn of_segment(name: &str) -> Person {
-        Person { segment: Some(name.to_owned()), ..Person::default() }
-    }
-
-    pub fn visits(&self) -> &[Visit] {
-        &self.visits
-    }
-
-    pub fn touched(&self) -> Option<u32> {
-        self.touched
-    }
-
-    /// The items that they have seen or dislike, at the time `now`.
-    pub fn barred(&self, now: i64) -> impl Iterator<Item = u32> {
-        let now = self.clock.unwrap_or(now);
-        self.visits.iter().filter(move |visit| now < visit.seen_until).map(|visit| visit.item)
-    }
-
-    pub fn disliked(&self) -> impl Iterator<Item = u32> {
-        self.visits.iter().filter(|visit| visit.is_disliked).map(|visit| visit.item)
-    }
-
-    /// Up to `most` of the visits to items that they like, the latest first.
-    pub(crate) fn latest(&self, most: usize) -> Vec<Visit> {
-        let mut liked: Vec<Visit> =
-            self.visits.iter().filter(|visit| visit.rating > 0.0 && !visit.is_disliked).copied().collect();
-        // Ages are not negative, so their bits are in their order.
-        let order = |visit: &Visit| u64::from(visit.age.to_bits()) << 32 | u64::from(!visit.rating.to_bits());
-        liked.sort_unstable_by_key(|visit| (order(visit), visit.item));
-        liked.truncate(most);
-        liked
-    }
-}
 
 /// All the events of a person and an item, added up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -119,7 +54,7 @@ impl Reckoner {
     }
 
     /// An event without a time is at the as-of time.
-    pub(crate) fn time_of(&self, deed: &Deed) -> i64 {
+    fn time_of(&self, deed: &Deed) -> i64 {
         if deed.time == NO_TIME { self.as_of } else { deed.time }
     }
 
@@ -260,13 +195,10 @@ impl Reckoner {
         let mut visits = self.visits(&deeds, pairs, newest - silence);
         visits.iter_mut().for_each(|visit| visit.seen_until = visit.seen_until.saturating_add(silence));
 
-        let is_liked = |item| {
-            visits
-                .binary_search_by_key(&item, |visit| visit.item)
-                .is_ok_and(|at| visits[at].rating > 0.0 && !visits[at].is_disliked)
-        };
-        let liked = recent.iter().filter(|deed| self.rule.is_positive(deed.action) && is_liked(deed.item));
-        let touched = liked.max_by_key(|deed| deed.time).map(|deed| deed.item);
-        Ok(Person { visits, segment, frequent, touched, absence, clock: None })
+        let person = Person { visits, segment, frequent, touched: None, absence, clock: None };
+        let is_liked =
+            |deed: &&Deed| self.rule.is_positive(deed.action) && person.visit(deed.item).is_some_and(Visit::is_liked);
+        let touched = recent.iter().filter(is_liked).max_by_key(|deed| deed.time).map(|deed| deed.item);
+        Ok(Person { touched, ..person })
     }
 }

@@ -5,9 +5,11 @@ use std::cell::RefCell;
 use recoflow_als::{Csr, Factors, Row};
 
 use crate::arrange::{Rules, arrange};
-use crate::candidates::{Brief, Desk, FOLLOWERS};
+use crate::brief::Brief;
+use crate::candidates::{Desk, FOLLOWERS};
 use crate::features::{self, Features};
-use crate::neighbours::{Scored, keep_best, row_of};
+use crate::neighbours::row_of;
+use crate::scored::{Scored, keep_best};
 use crate::{Blend, Lesson, Person, Ranker, Ranking, Result, Source};
 
 /// The candidates of each source for a list of up to 100, in the order of [`Source`].
@@ -139,16 +141,19 @@ impl Ranker {
         let (is_alone, is_varied) =
             (sources.len() == 1, settings.max_per_category.is_some() || settings.categories_in_turn);
         let count = ask.count.min(if sources == [Source::Frequent] { settings.frequent.top } else { self.len() });
+        let whole_list = count * if is_varied { 4 } else { 1 };
         let depth = |source: Source| match CANDIDATES.get(source as usize).filter(|_| !is_alone) {
             Some(usual) => usual * count.max(100) / 100 * if is_varied { 2 } else { 1 },
-            None => count * if is_varied { 4 } else { 1 },
+            None => whole_list,
         };
         // In the list of a frequent visitor, what they have seen is the point.
         let barred = |person: &Person| match sources {
-            [Source::Frequent] if person.frequent.is_some() => person.disliked().collect(),
-            _ => person.barred(ask.now).collect::<Vec<u32>>(),
+            [Source::Frequent] if person.frequent.is_some() => {
+                person.disliked().chain(ask.skip.iter().copied()).collect()
+            }
+            _ => person.barred(ask.now).chain(ask.skip.iter().copied()).collect(),
         };
-        let barred: Vec<Vec<u32>> = people.iter().map(|person| [&barred(person), ask.skip].concat()).collect();
+        let barred: Vec<Vec<u32>> = people.iter().map(barred).collect();
         let has_taste = |row: &u32| sources.contains(&Source::Als) && vectors.norm(*row as usize) > 0.0;
         let rows: Vec<u32> = (0..people.len() as u32).filter(has_taste).collect();
         let als = match category {
@@ -175,24 +180,19 @@ impl Ranker {
                 for source in
                     [Source::Segment, Source::Hot, Source::New].into_iter().filter(|source| sources.contains(source))
                 {
-                    desk.consult(
-                        &brief,
-                        source,
-                        if source == Source::New { depth(source) } else { count * if is_varied { 4 } else { 1 } },
-                        als,
-                        true,
-                    );
+                    let most = if source == Source::New { depth(source) } else { whole_list };
+                    desk.consult(&brief, source, most, als, true);
                 }
                 desk.is_first_come = false;
             } else {
                 sources.iter().for_each(|&source| desk.consult(&brief, source, depth(source), als, is_alone));
             }
             followers.iter().for_each(|&(item, source)| desk.offer(&brief, source, 1, [(item, 0.0)].into_iter()));
-            work(desk, &brief, row, &Vec::from_iter(followers.iter().map(|(item, _)| *item)))
+            let made = work(desk, &brief, row, &Vec::from_iter(followers.iter().map(|(item, _)| *item)));
+            desk.clear();
+            made
         };
-        self.at_desk(|desk| {
-            people.iter().enumerate().map(|(row, person)| (one(desk, row, person), desk.clear()).0).collect()
-        })
+        self.at_desk(|desk| people.iter().enumerate().map(|(row, person)| one(desk, row, person)).collect())
     }
 
     /// Fails if no item has the category that is asked for.
@@ -203,8 +203,7 @@ impl Ranker {
     /// A category's trained items for each of `rows`, best first.
     fn best_in(&self, category: u32, vectors: &Factors, rows: &[u32]) -> Csr {
         let (fold_in, members) = (&self.known.fold_in, &self.trends.hot_by_category[category as usize]);
-        let members: Vec<u32> =
-            members.iter().copied().filter(|&item| self.known.modelled.get(item as usize) == Some(&true)).collect();
+        let members: Vec<u32> = members.iter().copied().filter(|&item| self.known.is_modelled(item)).collect();
         let mut scores = vec![0.0; members.len()];
         Csr::from_rows(rows.iter().map(|&row| {
             fold_in.fixed().scores(fold_in.params().isa, &members, (vectors, row as usize), &mut scores);
@@ -247,8 +246,11 @@ impl Ranker {
         let brief = Brief { ranker: self, person, latest: Vec::new(), category, count: ask.count, now: ask.now };
         self.at_desk(|desk| {
             desk.bar(person.barred(ask.now).chain(ask.skip.iter().copied()));
-            let is_next =
-                |(item, ..): &(u32, f32, Source)| (desk.admits(&brief, *item), desk.bar([*item].into_iter())).0;
+            let is_next = |&(item, ..): &(u32, f32, Source)| {
+                let is_eligible = desk.admits(&brief, item);
+                desk.bar(std::iter::once(item));
+                is_eligible
+            };
             items.filter(is_next).take(ask.count).map(|(item, score, source)| Pick { item, source, score }).collect()
         })
     }

@@ -78,17 +78,26 @@ pub struct Scoreboard {
 
 const ONE: f64 = (1u64 << 32) as f64;
 
-impl Scoreboard {
-    pub fn add(&mut self, metrics: Metrics) {
+impl From<Metrics> for Scoreboard {
+    fn from(metrics: Metrics) -> Scoreboard {
         let sums = metrics.into_array().map(|value| [value, value * value].map(|x| (x * ONE).round() as u64));
-        self.merge(&Scoreboard { users: 1, sums });
+        Scoreboard { users: 1, sums }
     }
+}
 
-    pub fn merge(&mut self, other: &Scoreboard) {
-        self.users += other.users;
-        self.sums.as_flattened_mut().iter_mut().zip(other.sums.as_flattened()).for_each(|(sum, more)| *sum += more);
+/// Adds up lists' metrics, or other scoreboards.
+impl<T: Into<Scoreboard>> std::iter::Sum<T> for Scoreboard {
+    fn sum<I: Iterator<Item = T>>(parts: I) -> Scoreboard {
+        let mut all = Scoreboard::default();
+        for part in parts.map(T::into) {
+            all.users += part.users;
+            all.sums.as_flattened_mut().iter_mut().zip(part.sums.as_flattened()).for_each(|(sum, more)| *sum += more);
+        }
+        all
     }
+}
 
+impl Scoreboard {
     pub fn estimates(&self) -> Metrics<Estimate> {
         let estimate =
             |[sum, squares]: [u64; 2]| Estimate::new(self.users, sum as f64 / ONE, squares as f64 / ONE, 1.0);
@@ -117,9 +126,8 @@ mod tests {
 
     #[test]
     fn intervals_narrow_with_users_and_are_finite_without_any() {
-        let mut board = Scoreboard::default();
-        assert_eq!(board.estimates().ndcg, Estimate { mean: 0.0, low: 0.0, high: 1.0 });
-        (0..100).for_each(|user| board.add(Metrics::of([user % 2 == 0], 1, 1)));
+        assert_eq!(Scoreboard::default().estimates().ndcg, Estimate { mean: 0.0, low: 0.0, high: 1.0 });
+        let board: Scoreboard = (0..100).map(|user| Metrics::of([user % 2 == 0], 1, 1)).sum();
         let Estimate { mean, low, high } = board.estimates().hit_rate;
         assert!(mean == 0.5 && (low - 0.4015).abs() < 1e-3 && (high - 0.5985).abs() < 1e-3);
     }

@@ -6,8 +6,8 @@ use recoflow_als::{Csr, Factors, Params, Row};
 use recoflow_data::catalog::{Item, User};
 use recoflow_data::log::{Action, Deed, RatingSettings};
 
-use crate::neighbours::Scored;
 use crate::pulse::{self, LONGEST_GAP};
+use crate::scored::Scored;
 use crate::stock::Stock;
 use crate::survey::Stats;
 use crate::trends::Trends;
@@ -23,6 +23,9 @@ pub struct Ranker {
 }
 
 impl Ranker {
+    /// The name under which a generation keeps [`Self::to_bytes`].
+    pub const BLOB: &str = "ranker";
+
     pub fn new(known: Knowledge, blend: Blend) -> Ranker {
         Ranker::with(Arc::new(known), &[], blend)
     }
@@ -35,14 +38,11 @@ impl Ranker {
 
     /// Knows no items, and has the default settings.
     pub fn empty() -> Ranker {
-        Ranker::unschooled(&RatingSettings::default(), &RankingSettings::default()).expect("the defaults are valid")
-    }
-
-    /// Knows no items.
-    pub fn unschooled(rating: &RatingSettings, settings: &RankingSettings) -> Result<Ranker> {
-        let (reckoner, params) = (Reckoner::new(rating, settings, 0)?, Params { rank: 1, ..Params::default() });
-        let known = Knowledge::of(settings, reckoner, (0, 1.0), Arc::default(), &params, Factors::zeros(0, 1))?;
-        Ok(Ranker::new(known, Blend::default()))
+        let (settings, params) = (RankingSettings::default(), Params { rank: 1, ..Params::default() });
+        let known = Reckoner::new(&RatingSettings::default(), &settings, 0).and_then(|reckoner| {
+            Knowledge::of(&settings, reckoner, (0, 1.0), Arc::default(), &params, Factors::zeros(0, 1))
+        });
+        Ranker::new(known.expect("the defaults are valid"), Blend::default())
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -112,6 +112,11 @@ impl Ranker {
         &self.stock.category_names
     }
 
+    /// Whatever the case of its letters.
+    pub fn has_category(&self, name: &str) -> bool {
+        self.stock.category(name).is_some()
+    }
+
     pub fn segments(&self) -> impl Iterator<Item = &str> {
         self.known.segments.keys().map(String::as_str)
     }
@@ -160,9 +165,12 @@ impl Ranker {
 
     /// Each person's factors: the exact solution for their visits, with the items' factors fixed.
     pub fn fold_in(&self, people: &[Person]) -> Factors {
-        let is_trained = |item: u32| self.known.modelled.get(item as usize) == Some(&true);
         let rows = people.iter().map(|person| {
-            person.visits.iter().filter(|visit| is_trained(visit.item)).map(|visit| (visit.item, visit.rating))
+            person
+                .visits
+                .iter()
+                .filter(|visit| self.known.is_modelled(visit.item))
+                .map(|visit| (visit.item, visit.rating))
         });
         let (fold_in, rows) = (&self.known.fold_in, Csr::from_rows(rows));
         // Only absurd ratings overflow. Whoever has them is left to the other sources.

@@ -46,6 +46,12 @@ impl Segments {
         let spelled = || Vec::from_iter(parts.iter().map(|part| part.as_deref().unwrap_or("unknown"))).join(",");
         parts.iter().any(Option::is_some).then(spelled)
     }
+
+    /// The segments whose categories are set by hand, with their names spelled as [`Self::name_of`] does.
+    pub fn by_hand(&self) -> impl Iterator<Item = (String, &Vec<String>)> {
+        let spelled = |name: &str| Vec::from_iter(name.split(',').map(|part| part.trim().to_lowercase())).join(",");
+        self.categories.iter().map(move |(name, categories)| (spelled(name), categories))
+    }
 }
 
 /// What the members of each segment like, over all workers, and the segments that are set by hand.
@@ -86,8 +92,7 @@ pub(crate) fn learn(
         };
         segments.insert(subjects.segments[(liked[0].0 >> 32) as usize].clone(), segment);
     }
-    for (name, categories) in &settings.categories {
-        let name = Vec::from_iter(name.split(',').map(|part| part.trim().to_lowercase())).join(",");
+    for (name, categories) in settings.by_hand() {
         segments.entry(name).or_default().categories.clone_from(categories);
     }
     Ok(segments)
@@ -113,11 +118,11 @@ pub(crate) fn lists(
     segments.iter().map(|(name, segment)| (name.clone(), list(segment))).collect()
 }
 
-/// The `admitted` items of a segment's list, with its categories in turn.
-pub(crate) fn in_turn(list: &[(u32, Option<u32>)], admitted: impl Fn(u32) -> bool) -> Vec<u32> {
-    let mut turns = Vec::with_capacity(list.len());
+/// The `admitted` items of a segment's list, with its categories in turn, and at most `most` of each.
+pub(crate) fn in_turn(list: &[(u32, Option<u32>)], most: usize, admitted: impl Fn(u32) -> bool) -> Vec<u32> {
+    let mut turns = Vec::new();
     for same in list.chunk_by(|a, b| a.1 == b.1) {
-        let items = same.iter().filter(|(item, _)| admitted(*item));
+        let items = same.iter().filter(|(item, _)| admitted(*item)).take(most);
         turns.extend(items.enumerate().map(|(turn, &(item, category))| (category.map_or(usize::MAX, |_| turn), item)));
     }
     turns.sort_by_key(|(turn, _)| *turn);

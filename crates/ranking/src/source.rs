@@ -21,7 +21,7 @@ pub enum Source {
     Frequent,
 }
 
-const ALL: [(Source, &str, u8); 9] = [
+const ALL: [(Source, &str, u8); Source::COUNT] = [
     (Source::Als, "als", b'a'),
     (Source::Similar, "similar", b's'),
     (Source::Together, "together", b't'),
@@ -34,9 +34,15 @@ const ALL: [(Source, &str, u8); 9] = [
 ];
 
 impl Source {
+    pub const COUNT: usize = Source::Frequent as usize + 1;
+
+    pub fn all() -> impl Iterator<Item = Source> {
+        ALL.into_iter().map(|(source, ..)| source)
+    }
+
     /// Those that a list is blended from by default.
     pub fn blended() -> Vec<Source> {
-        ALL.iter().map(|(source, ..)| *source).filter(|&source| source != Source::Frequent).collect()
+        Source::all().filter(|&source| source != Source::Frequent).collect()
     }
 
     pub fn name(self) -> &'static str {

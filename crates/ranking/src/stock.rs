@@ -8,7 +8,9 @@ use recoflow_data::catalog::Item;
 
 use crate::Knowledge;
 use crate::content::{Index, NEIGHBOURS};
-use crate::neighbours::{Scored, Sums, push_best, row_of};
+use crate::neighbours::row_of;
+use crate::scored::{Scored, push_best};
+use crate::sums::Sums;
 
 /// Items that were added after the knowledge was, and are numbered after its own.
 #[derive(Clone, Default)]

@@ -8,7 +8,7 @@ use recoflow_data::log::{Action, Deed, Rule};
 use recoflow_data::time::DAY;
 use serde::{Deserialize, Serialize};
 
-use crate::neighbours::fade;
+use crate::fade::fade;
 use crate::together::{DEEPEST, together};
 use crate::{Person, RankingSettings, Reckoner, Result};
 
@@ -182,9 +182,7 @@ impl Survey {
         Ok(totals.as_chunks().0.iter().enumerate().map(stats).collect())
     }
 
-    pub(crate) fn together(&mut self, peers: &impl Peers) -> Result<[Csr; 2]> {
-        self.liked
-            .take()
-            .map_or_else(|| Ok(Default::default()), |liked| together(peers, &liked, self.sums.len(), self.pace))
+    pub(crate) fn together(&mut self, peers: &impl Peers, wanted: &[bool]) -> Result<[Csr; 2]> {
+        self.liked.take().map_or_else(|| Ok(Default::default()), |liked| together(peers, &liked, wanted, self.pace))
     }
 }

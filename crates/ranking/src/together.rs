@@ -1,9 +1,12 @@
 //! Items that the same people liked: lately, and over the long run.
 
-use recoflow_als::{Csr, Peers};
+use recoflow_als::{Csr, Peers, Row};
 
 use crate::Result;
-use crate::neighbours::{Scored, Sums, TINY, fade, gathered, push_best, tables};
+use crate::fade::fade;
+use crate::neighbours::{gathered, tables};
+use crate::scored::{Scored, push_best};
+use crate::sums::{Sums, TINY};
 
 /// The most items of one person that count. The work grows as its square.
 pub(crate) const DEEPEST: usize = 400;
@@ -19,8 +22,9 @@ const SHRINK: f32 = 0.15;
 const BUDGET: (u64, u64) = (100_000_000, 12);
 
 /// `liked` has the items of each of this worker's users with their ages in days, the latest first.
-pub(crate) fn together(peers: &impl Peers, liked: &Csr, items: usize, pace: f32) -> Result<[Csr; 2]> {
-    let mut lengths = vec![0u64; DEEPEST + 1];
+/// The row of an item that is not `wanted` is empty.
+pub(crate) fn together(peers: &impl Peers, liked: &Csr, wanted: &[bool], pace: f32) -> Result<[Csr; 2]> {
+    let (items, mut lengths) = (wanted.len(), vec![0u64; DEEPEST + 1]);
     liked.iter().for_each(|row| lengths[row.len()] += 1);
     let lengths = peers.total(lengths)?;
     let work = |depth: usize, power| {
@@ -50,7 +54,8 @@ pub(crate) fn together(peers: &impl Peers, liked: &Csr, items: usize, pace: f32)
     let rows = |sums: &mut Sums<2>, rows: std::ops::Range<usize>| {
         let (mut tables, mut scored) = ([Csr::default(), Csr::default()], Vec::new());
         for item in rows {
-            for (user, age) in by_item.row(item).iter() {
+            let fans = if wanted[item] { by_item.row(item) } else { Row::default() };
+            for (user, age) in fans.iter() {
                 let entries = by_user.offsets()[user as usize]..by_user.offsets()[user as usize + 1];
                 let own = weight(age, entries.len());
                 let others = by_user.columns()[entries.clone()].iter().zip(&weights[entries]);

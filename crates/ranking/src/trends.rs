@@ -7,6 +7,7 @@ use recoflow_data::time::DAY;
 
 use crate::Knowledge;
 use crate::features::OF_ITEM;
+use crate::scored::Scored;
 use crate::segments;
 use crate::settings::Formula;
 use crate::stock::{Latecomers, Stock};
@@ -19,6 +20,8 @@ pub(crate) struct Trends {
     pub stats: Vec<Stats>,
     pub latecomers: Latecomers,
     pub features: Vec<[f32; OF_ITEM]>,
+    /// One over the length of each item's factors, and less for one with few fans, whose direction is mostly chance.
+    pub per_norm: Vec<f32>,
     pub heat: Vec<f32>,
     /// Every item that may yet be offered, the hottest first.
     pub hot: Vec<u32>,
@@ -51,7 +54,7 @@ impl Trends {
             }
         };
         let heat: Vec<f32> = items.clone().map(heat).collect();
-        let by_falling = |value: f32| Reverse(crate::neighbours::Scored::new(value, 0));
+        let by_falling = |value: f32| Reverse(Scored::new(value, 0));
 
         let mut hot: Vec<u32> = items.clone().filter(|&item| stock.has_future(item, known.now)).collect();
         hot.sort_by_cached_key(|&item| {
@@ -102,8 +105,13 @@ impl Trends {
                 _ => f32::from(stats.first.is_none()),
             })
         };
+        let per_norm = |item: u32| {
+            let fans = stats[item as usize].fans.max(0) as f32;
+            known.inverse_norms.get(item as usize).map_or(0.0, |inverse| inverse * (fans * fans / (fans * fans + 4.0)))
+        };
+        let per_norm = items.clone().map(per_norm).collect();
         let (features, segments) =
             (items.map(features).collect(), segments::lists(&known.segments, stock, &hot_by_category));
-        Trends { stats, latecomers, features, heat, hot, hot_by_category, rising, new, is_new, segments }
+        Trends { stats, latecomers, features, per_norm, heat, hot, hot_by_category, rising, new, is_new, segments }
     }
 }

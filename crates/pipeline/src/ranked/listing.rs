@@ -33,7 +33,7 @@ pub(super) struct Listing<'a> {
 /// What the users' lists add up to.
 struct Totals {
     lists: AtomicU64,
-    by_source: [AtomicU64; 9],
+    by_source: [AtomicU64; Source::COUNT],
     is_listed: Vec<AtomicBool>,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Listing<'a> {
     fn people(&self, block: usize) -> Result<(Vec<String>, Vec<Person>)> {
         let (study, mut histories, mut people) = (self.study, Batch::new(Subject::History), Vec::new());
         let mut add = |user: &str, deeds: &[_]| {
-            let mut person = study.person(self.ranker, user, deeds);
+            let mut person = study.person(self.ranker.reckoner(), user, deeds);
             person.frequent = self.habits.favourites(&person, deeds);
             histories.push(user, &self.ranker.reckoner().record(&person, deeds));
             // Of someone whose every event was undone nothing is known, and the hot list is theirs.
@@ -103,13 +103,13 @@ impl<'a> Listing<'a> {
         Ok(people.into_iter().unzip())
     }
 
-    /// Publishes a block's lists, and returns them.
-    fn block(&self, block: usize, totals: &Totals) -> Result<(Ids, Csr)> {
+    /// Publishes a block's lists, and returns them with their users.
+    fn block(&self, block: usize, totals: &Totals) -> Result<(Vec<String>, Vec<Vec<Pick>>)> {
         let (users, people) = self.people(block)?;
         let lists =
             self.ranker.recommend_all((&people, &self.fitted.vectors(&users, &people)), &self.ask(self.lengths.top));
         self.publish(Subject::User, users.iter().zip(&lists))?;
-        let (mut sources, mut by_source) = (Batch::new(Subject::Sources), [0; 9]);
+        let (mut sources, mut by_source) = (Batch::new(Subject::Sources), [0; Source::COUNT]);
         for (user, list) in users.iter().zip(&lists) {
             sources.push(user, &Vec::from_iter(list.iter().map(|pick| pick.source.letter())));
             for pick in list {
@@ -132,10 +132,7 @@ impl<'a> Listing<'a> {
             Subject::Frequent,
             visitors.into_iter().zip(self.ranker.recommend_all((&habits, &vectors), &ask)),
         )?;
-        Ok((
-            users.iter().collect(),
-            Csr::from_rows(lists.iter().map(|list| list.iter().map(|pick| (pick.item, pick.score)))),
-        ))
+        Ok((users, lists))
     }
 
     /// Publishes the lists of this worker's users. If there is a table `out`, writes them to it too.
@@ -156,7 +153,10 @@ impl<'a> Listing<'a> {
                 &Kind::Recommend.schema(),
                 blocks,
                 |block, encoder| {
-                    let (subjects, entries) = make(block)?;
+                    let (users, lists) = make(block)?;
+                    let subjects: Ids = users.iter().collect();
+                    let entries =
+                        Csr::from_rows(lists.iter().map(|list| list.iter().map(|pick| (pick.item, pick.score))));
                     let rows = Vec::from_iter(0..subjects.len() as u32);
                     Ok::<_, Error>(
                         encoder.encode(&Lists { subjects: &subjects, listed, rows: &rows, entries }.columns())?,
@@ -165,19 +165,17 @@ impl<'a> Listing<'a> {
             )?,
         }
 
-        let counts =
-            team.total(totals.by_source.into_iter().chain([totals.lists]).map(AtomicU64::into_inner).collect())?;
+        let lists = team.total(vec![totals.lists.into_inner()])?[0];
+        let counts = team.total(totals.by_source.map(AtomicU64::into_inner).to_vec())?;
         let is_listed =
             team.total(totals.is_listed.into_iter().map(|is_listed| u8::from(is_listed.into_inner())).collect())?;
         let coverage = Some(is_listed.iter().filter(|&&workers| workers > 0).count() as u64);
-        report.lists.push(ListReport { kind: Kind::Recommend, top: self.lengths.top, lists: counts[9], coverage });
-        let used =
-            Source::blended().into_iter().chain([Source::Frequent]).map(|source| (source, counts[source as usize]));
-        let share = |(source, count): (Source, u64)| (source, count as f64 / counts[..9].iter().sum::<u64>() as f64);
-        report
-            .ranking
-            .iter_mut()
-            .for_each(|ranking| ranking.shares = used.clone().filter(|(_, count)| *count > 0).map(share).collect());
+        report.lists.push(ListReport { kind: Kind::Recommend, top: self.lengths.top, lists, coverage });
+        if let Some(ranking) = &mut report.ranking {
+            let all = counts.iter().sum::<u64>() as f64;
+            let used = Source::all().zip(counts).filter(|(_, count)| *count > 0);
+            ranking.shares = used.map(|(source, count)| (source, count as f64 / all)).collect();
+        }
         Ok(())
     }
 
@@ -212,7 +210,7 @@ impl<'a> Listing<'a> {
                 Subject::Segment,
                 ranker.segments().map(|name| (name, ranker.recommend(&Person::of_segment(name), &ask))),
             )?;
-            Batch::blob("ranker", &ranker.to_bytes()).try_for_each(|batch| self.send(batch))?;
+            Batch::blob(Ranker::BLOB, &ranker.to_bytes()).try_for_each(|batch| self.send(batch))?;
         }
         Ok(hot(None).iter().map(|pick| ranker.id(pick.item).to_owned()).collect())
     }

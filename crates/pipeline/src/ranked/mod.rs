@@ -3,11 +3,11 @@
 mod listing;
 mod plan;
 mod roster;
+mod search;
 mod stretches;
 mod study;
 mod trial;
 mod tune;
-mod tuning;
 
 use std::path::Path;
 
@@ -19,8 +19,8 @@ use recoflow_publisher::Batch;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::plan::Plan;
+pub use self::search::Open;
 pub(crate) use self::study::{Fitted, Method, Study};
-pub use self::tuning::Open;
 use crate::job::{Emit, Emitted, Job, Outcome};
 use crate::report::Report;
 use crate::settings::ListSettings;

@@ -12,7 +12,7 @@ use recoflow_ranking::Ranking;
 use serde::{Deserialize, Serialize};
 
 use super::roster::Roster;
-use super::tuning::Open;
+use super::search::Open;
 use super::{Method, RankedStep};
 use crate::batch::{check_top, protect_inputs};
 use crate::checkpoint::Checkpoints;
@@ -34,14 +34,14 @@ pub(crate) struct Plan {
 
 /// What the last run that published leaves in the data folder, beside its model.
 #[derive(Serialize, Deserialize)]
-struct Legacy {
+struct Kept {
     version: u32,
     lineage: String,
     /// One for each set of settings that was left open.
     tunings: Vec<Tuning>,
 }
 
-const LEGACY: &str = "tuning.json";
+const KEPT: &str = "tuning.json";
 
 impl Plan {
     pub fn step(&self, lists_out: Option<TableDraft>) -> RankedStep {
@@ -53,8 +53,8 @@ impl Plan {
         let mut tunings = self.step.method.earlier.clone();
         tunings.retain(|earlier| report.tuning.as_ref().is_none_or(|new| new.searched != earlier.searched));
         tunings.extend(report.tuning.clone());
-        let legacy = serde_json::json!(Legacy { version: 1, lineage: self.lineage.clone(), tunings });
-        if let Err(error) = context.in_dir(LEGACY).write(format!("{legacy:#}\n").as_bytes()) {
+        let kept = serde_json::json!(Kept { version: 1, lineage: self.lineage.clone(), tunings });
+        if let Err(error) = context.in_dir(KEPT).write(format!("{kept:#}\n").as_bytes()) {
             report.warnings.push(format!("the lists are live, but {error}"));
         }
         Ok(())
@@ -72,18 +72,17 @@ impl Context {
             .try_for_each(|out| protect_inputs(&rating.log, out).and_then(|()| protect_inputs(&catalogs, out)))?;
 
         let lineage = self.lineage(shelf, paths);
-        let legacy = std::fs::read(settings.dir().join(LEGACY))
-            .ok()
-            .and_then(|json| serde_json::from_slice::<Legacy>(&json).ok());
-        let legacy = legacy.filter(|legacy| legacy.version == 1 && legacy.lineage == lineage);
-        let is_warm = warm && legacy.is_some() && ModelDetails::read(&model).is_ok_and(|details| details.is_some());
+        let kept =
+            std::fs::read(settings.dir().join(KEPT)).ok().and_then(|json| serde_json::from_slice::<Kept>(&json).ok());
+        let kept = kept.filter(|kept| kept.version == 1 && kept.lineage == lineage);
+        let is_warm = warm && kept.is_some() && ModelDetails::read(&model).is_ok_and(|details| details.is_some());
         let warm_start = is_warm.then_some(model.clone());
         let checkpoints = Checkpoints::beside(&model, settings.cluster.checkpoint_seconds, warm_start.as_ref());
         let training =
             TrainingStep { checkpoints: Some(checkpoints.clone()), warm_start, ..TrainingStep::plain(params) };
 
         let method = Method {
-            earlier: legacy.map(|legacy| legacy.tunings).unwrap_or_default(),
+            earlier: kept.map(|kept| kept.tunings).unwrap_or_default(),
             erased: wait(shelf.erasures()).map_err(store_error)?.times().collect(),
             ..self.method(&rating, Some(shelf))?
         };

@@ -114,23 +114,21 @@ impl Roster {
                 items.iter().filter(|(_, item)| !item.is_offered(now)).count(),
             );
         }
-        let (settings, known) = (ranker.settings(), ranker.categories());
-        if known.is_empty() && (settings.max_per_category.is_some() || settings.categories_in_turn) {
+        let settings = ranker.settings();
+        if ranker.categories().is_empty() && (settings.max_per_category.is_some() || settings.categories_in_turn) {
             report
                 .warnings
                 .push("no item has a category, so lists cannot be varied by it; name a table under [items]".into());
         }
-        for (segment, categories) in &settings.segments.categories {
-            if !self.segments.is_empty() && !self.segments.contains_key(&segment.to_lowercase().replace(", ", ",")) {
-                let hint = suggestion(segment, self.segments.keys().map(String::as_str));
-                report.warnings.push(format!("no user is in the segment {}{hint}", quoted(segment)));
+        for (segment, categories) in settings.segments.by_hand() {
+            if !self.segments.is_empty() && !self.segments.contains_key(&segment) {
+                let hint = suggestion(&segment, self.segments.keys().map(String::as_str));
+                report.warnings.push(format!("no user is in the segment {}{hint}", quoted(&segment)));
             }
-            let is_unknown =
-                |name: &&String| !known.iter().any(|known| known.trim().to_lowercase() == name.trim().to_lowercase());
-            let unknown = categories.iter().filter(is_unknown);
+            let unknown = categories.iter().filter(|name| !ranker.has_category(name));
             report.warnings.extend(
                 unknown.map(|name| {
-                    format!("no item has the category {} of the segment {}", quoted(name), quoted(segment))
+                    format!("no item has the category {} of the segment {}", quoted(name), quoted(&segment))
                 }),
             );
         }

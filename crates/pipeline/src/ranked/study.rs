@@ -7,7 +7,6 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use recoflow_als::{Csr, Factors, Params, Peers};
 use recoflow_data::log::{Deed, RatingSettings, Rule};
-use recoflow_data::time;
 use recoflow_engine::rating::{AsOf, Cut, Events, Indexed};
 use recoflow_engine::{Model, ModelDetails, Team};
 use recoflow_ranking::{
@@ -16,9 +15,9 @@ use recoflow_ranking::{
 use serde::{Deserialize, Serialize};
 
 use super::roster::{Members, Roster};
+use super::search::{Effort, Open};
 use super::stretches::Stretches;
 use super::trial::Trial;
-use super::tuning::{Effort, Open};
 use crate::rating::{RatingStep, describe};
 use crate::report::{RankingReport, Report, Tuning};
 use crate::training::TrainingStep;
@@ -135,7 +134,8 @@ impl<'a> Study<'a> {
             Some(RankingReport { method, sources, learned_from: lists, fallback, weights, shares: Default::default() });
 
         team.progress.begin("survey", 0);
-        let ranker = report.timed("survey", |_| self.ranker(team, &model, &cut, self.method.now))?.with_blend(blend);
+        let ranker =
+            report.timed("survey", |_| self.ranker(team, &model, &cut, self.method.now, None))?.with_blend(blend);
         self.method.roster.describe(&ranker, self.method.now, report);
         Ok(Fitted { model, ranker, cut })
     }
@@ -158,24 +158,25 @@ impl<'a> Study<'a> {
             let training = TrainingStep::plain(Params { iterations, ..params.clone() });
             let model = training.run_from(team, ratings, last.take(), scratch, &mut Report::default())?;
             team.progress.begin("learn ranking", 0);
-            let fitted = Fitted { ranker: self.ranker(team, &model, &cut, stretch.past.time)?, model, cut };
-            let trial = Trial::new(team, self, &fitted, stretch.end)?;
+            let trial = Trial::new(team, self, &cut, stretch.end)?;
+            let ranker = self.ranker(team, &model, &cut, stretch.past.time, Some(&trial.people()))?;
+            let fitted = Fitted { model, ranker, cut };
             if back == 0 {
                 // Scored before the ranking has learned anything from this stretch.
                 let (blend, lists) = fit(&lessons);
-                let ranker = fitted.ranker.with_blend(if lists >= FEWEST_LISTS { blend } else { Blend::default() });
-                report.quality = trial.quality(team, &ranker, time::show(stretch.past.time + 1))?;
+                report.quality =
+                    trial.quality(team, &fitted, if lists >= FEWEST_LISTS { blend } else { Blend::default() })?;
             }
-            lessons.push(Lesson(team.gather(trial.lesson(&fitted.ranker).0)?.concat()));
+            lessons.push(Lesson(team.gather(trial.lesson(&fitted).0)?.concat()));
             last = Some(fitted.model);
         }
         Ok(fit(&lessons))
     }
 
-    /// Surveys the events of a cut, for a ranker with the fixed weights.
-    fn ranker(&self, team: &Team, model: &Model, cut: &Cut, now: i64) -> Result<Ranker> {
+    /// Surveys the events of a cut, for a ranker with the fixed weights. If `people` are given, it is for them alone.
+    fn ranker(&self, team: &Team, model: &Model, cut: &Cut, now: i64, people: Option<&[&Person]>) -> Result<Ranker> {
         let (settings, items, progress) = (&self.method.ranking, self.subjects.ids.len(), &*team.progress);
-        let reckoner = Reckoner::new(&self.rating, settings, cut.as_of.time)?;
+        let reckoner = self.reckoner(cut.as_of.time)?;
         let survey = |blocks: Range<usize>| {
             let mut survey = Survey::new(&reckoner, settings, self.stretches.pace, items);
             for block in blocks {
@@ -199,6 +200,7 @@ impl<'a> Study<'a> {
             &self.subjects,
             (&model.params, &model.ratings.items, &factors),
             survey,
+            people,
         )?;
         Ok(Ranker::new(known, Blend::default()))
     }
@@ -209,12 +211,16 @@ impl<'a> Study<'a> {
             .walk(block, (&self.rating, cut), &self.numbers, |row, deeds| visit(self.events.users.get(row), deeds))
     }
 
-    pub(super) fn segment_of(&self, user: &str) -> Option<u32> {
+    pub(super) fn reckoner(&self, as_of: i64) -> Result<Reckoner> {
+        Ok(Reckoner::new(&self.rating, &self.method.ranking, as_of)?)
+    }
+
+    fn segment_of(&self, user: &str) -> Option<u32> {
         Some(self.members.segments[self.members.ids.find(user)?])
     }
 
-    pub(super) fn person(&self, ranker: &Ranker, user: &str, deeds: &[Deed]) -> Person {
-        let mut person = ranker.reckoner().person(deeds);
+    pub(super) fn person(&self, reckoner: &Reckoner, user: &str, deeds: &[Deed]) -> Person {
+        let mut person = reckoner.person(deeds);
         person.segment = self.segment_of(user).map(|segment| self.subjects.segments[segment as usize].clone());
         person
     }
@@ -233,7 +239,7 @@ impl<'a> Study<'a> {
             self.walk(block, &fitted.cut, |user, deeds| {
                 if ratings.users.find(user).is_some_and(|row| rows.binary_search(&(row as u32)).is_ok()) {
                     users.push(user.to_owned());
-                    people.push(self.person(ranker, user, deeds));
+                    people.push(self.person(ranker.reckoner(), user, deeds));
                 }
             })?;
             let lists =

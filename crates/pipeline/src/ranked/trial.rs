@@ -1,11 +1,12 @@
 //! A sample of people before a held-out stretch, and what they went on to like in it.
 
 use rayon::prelude::*;
-use recoflow_als::{Factors, Peers};
+use recoflow_als::Peers;
 use recoflow_data::log::Deed;
+use recoflow_data::time;
 use recoflow_engine::Team;
 use recoflow_engine::rating::{AsOf, Cut};
-use recoflow_ranking::{Ask, Lesson, Metrics, Person, Ranker, Ranking, Reckoner, Scoreboard, Source};
+use recoflow_ranking::{Ask, Blend, Lesson, Metrics, Person, Ranking, Scoreboard, Source};
 
 use super::{Fitted, Study};
 use crate::Result;
@@ -23,24 +24,24 @@ pub(super) struct Trial {
 }
 
 struct Group {
+    users: Vec<String>,
     people: Vec<Person>,
-    vectors: Factors,
     /// Each one's items, in order, less those that they could not have been offered for having seen them.
     liked: Vec<Vec<u32>>,
 }
 
 impl Trial {
-    pub fn new(team: &Team, study: &Study<'_>, fitted: &Fitted, end: AsOf) -> Result<Trial> {
-        let now = fitted.cut.as_of.time;
-        let later = Reckoner::new(&study.rating, &study.method.ranking, end.time)?;
+    pub fn new(team: &Team, study: &Study<'_>, past: &Cut, end: AsOf) -> Result<Trial> {
+        let now = past.as_of.time;
+        let (earlier, later) = (study.reckoner(now)?, study.reckoner(end.time)?);
         let group = |block: usize, sample: usize| {
             let (mut users, mut people, mut liked) = (Vec::new(), Vec::new(), Vec::new());
-            study.walk(block, &Cut { as_of: end, sample, ..fitted.cut }, |user, deeds| {
+            study.walk(block, &Cut { as_of: end, sample, ..*past }, |user, deeds| {
                 let (before, after): (Vec<Deed>, Vec<Deed>) = deeds.iter().partition(|deed| deed.time <= now);
                 if after.is_empty() {
                     return;
                 }
-                let (person, after) = (study.person(&fitted.ranker, user, &before), later.person(&after));
+                let (person, after) = (study.person(&earlier, user, &before), later.person(&after));
                 let barred: Vec<u32> = person.barred(now).collect();
                 let new = after
                     .visits()
@@ -53,7 +54,7 @@ impl Trial {
                     liked.push(new);
                 }
             })?;
-            Ok(Group { vectors: fitted.vectors(&users, &people), people, liked })
+            Ok(Group { users, people, liked })
         };
         let groups = |sample| {
             (0..study.events.blocks()).into_par_iter().map(|block| group(block, sample)).collect::<Result<Vec<Group>>>()
@@ -64,32 +65,38 @@ impl Trial {
         Ok(Trial { groups, now })
     }
 
+    pub fn people(&self) -> Vec<&Person> {
+        self.groups.iter().flat_map(|group| &group.people).collect()
+    }
+
     /// This worker's part of the lesson.
-    pub fn lesson(&self, ranker: &Ranker) -> Lesson {
-        let lesson =
-            |group: &Group| ranker.lesson((&group.people, &group.vectors), &Ask::new(TOP, self.now), &group.liked).0;
+    pub fn lesson(&self, fitted: &Fitted) -> Lesson {
+        let lesson = |Group { users, people, liked }: &Group| {
+            fitted.ranker.lesson((people, &fitted.vectors(users, people)), &Ask::new(TOP, self.now), liked).0
+        };
         Lesson(self.groups.par_iter().map(lesson).collect::<Vec<_>>().concat())
     }
 
-    /// Scores what is served, each source alone, and the baselines. Nothing if nobody can be scored.
-    pub fn quality(&self, team: &Team, ranker: &Ranker, held_out_from: String) -> Result<Option<Quality>> {
+    /// Scores the `blend`, each source alone, and the baselines. Nothing if nobody can be scored.
+    pub fn quality(&self, team: &Team, fitted: &Fitted, blend: Blend) -> Result<Option<Quality>> {
+        let ranker = fitted.ranker.with_blend(blend);
         let standing = |name: &str, is_baseline: bool, lists: &(dyn Fn(&Group) -> Vec<Vec<u32>> + Sync)| {
             let board = |group: &Group| {
-                let mut board = Scoreboard::default();
-                for (list, liked) in lists(group).iter().zip(&group.liked) {
-                    board.add(Metrics::of(list.iter().map(|item| liked.binary_search(item).is_ok()), liked.len(), TOP));
-                }
-                board
+                let metrics = lists(group).into_iter().zip(&group.liked).map(|(list, liked)| {
+                    Metrics::of(list.iter().map(|item| liked.binary_search(item).is_ok()), liked.len(), TOP)
+                });
+                metrics.sum::<Scoreboard>()
             };
-            let (mut own, mut all) = (Scoreboard::default(), Scoreboard::default());
-            self.groups.par_iter().map(board).collect::<Vec<_>>().iter().for_each(|board| own.merge(board));
-            team.share(&own)?.iter().for_each(|board| all.merge(board));
+            let own: Scoreboard = self.groups.par_iter().map(board).sum();
+            let all: Scoreboard = team.share(&own)?.into_iter().sum();
             let Metrics { ndcg, recall, .. } = all.estimates();
             Ok::<_, crate::Error>((all.users, Standing { name: name.to_owned(), is_baseline, ndcg, recall }))
         };
         let of_sources = |name: &str, sources: &[Source]| {
             let ask = Ask { sources: Some(sources), ..Ask::new(TOP, self.now) };
-            let lists = |group: &Group| ranker.recommend_all((&group.people, &group.vectors), &ask);
+            let lists = |Group { users, people, .. }: &Group| {
+                ranker.recommend_all((people, &fitted.vectors(users, people)), &ask)
+            };
             standing(name, false, &|group| {
                 lists(group).iter().map(|list| list.iter().map(|pick| pick.item).collect()).collect()
             })
@@ -113,6 +120,6 @@ impl Trial {
             };
             results.push(standing(name, true, &|group| group.people.iter().map(list).collect())?.1);
         }
-        Ok((users > 0).then_some(Quality { held_out_from, users, results }))
+        Ok((users > 0).then_some(Quality { held_out_from: time::show(self.now + 1), users, results }))
     }
 }

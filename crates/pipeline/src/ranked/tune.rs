@@ -6,7 +6,7 @@ use std::path::Path;
 use recoflow_ranking::{Ranking, RankingSettings};
 use toml_edit::{DocumentMut, Item, Table, Value};
 
-use super::tuning::{Effort, Knob, Open};
+use super::search::{Effort, Knob, Open};
 use super::{Method, Study};
 use crate::report::{Report, Tuning};
 use crate::{Context, Error, Result};
