@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,13 @@ impl Input {
     /// Whether the two are one file, whatever their names.
     pub fn is_same_file(&self, other: &Input) -> bool {
         (&self.identity, self.size, self.modified) == (&other.identity, other.size, other.modified)
+    }
+
+    /// When the file's inode last changed, as of now, in seconds and nanoseconds. Every write moves this, and unlike
+    /// `modified` no program can set it back. In S3 there is none, since the ETag changes with every write.
+    pub fn inode_changed(&self) -> Option<(i64, i64)> {
+        let Location::Disk(path) = &self.location else { return None };
+        std::fs::metadata(path).ok().map(|found| (found.ctime(), found.ctime_nsec()))
     }
 
     pub fn reader(&self, range: Range<u64>) -> Result<Box<dyn Read + Send>> {

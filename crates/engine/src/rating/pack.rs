@@ -65,6 +65,8 @@ pub(super) struct Packer {
     items: Interner,
     /// In order.
     erased: Vec<(u64, i64)>,
+    /// The stored index no longer describes the pack.
+    needs_index: bool,
 }
 
 fn number(interner: &mut Interner, id: &str) -> u32 {
@@ -115,6 +117,7 @@ impl Packer {
             users: Interner::default(),
             items: Interner::default(),
             erased,
+            needs_index: false,
         };
         if index.version == VERSION && !holds_erased && !is_wasteful {
             users.iter().for_each(|id| _ = number(&mut packer.users, id));
@@ -126,6 +129,7 @@ impl Packer {
         if end < length {
             File::create(folder.join(INDEX))?.sync_all()?;
             packer.pack.file.set_len(end)?;
+            packer.needs_index = true;
         }
         Ok(Some(packer))
     }
@@ -182,14 +186,15 @@ impl Packer {
         out.flush()?;
         drop(out);
         self.pack.segments.push(Segment { files, account, timeline, file_accounts, extents, end });
+        self.needs_index = true;
         Ok(dropped)
     }
 
     /// Makes the pack count, and returns all its events.
-    pub fn finish(self, has_changed: bool) -> io::Result<Held> {
-        let Packer { mut pack, users, items, erased } = self;
+    pub fn finish(self) -> io::Result<Held> {
+        let Packer { mut pack, users, items, erased, needs_index } = self;
         let (users, items) = (users.into_ids(), items.into_ids());
-        if has_changed {
+        if needs_index {
             let index = Index {
                 version: VERSION,
                 users: users.to_bytes(),

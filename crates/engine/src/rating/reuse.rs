@@ -17,6 +17,7 @@ const MOST_SEGMENTS: usize = 100;
 /// A file of the log: the places of its source and of itself there, and a digest of all that decides its events.
 type File = ((usize, usize), u64);
 
+/// To be called before any is read, so that an edit during the read shows in the next run.
 fn files(team: &Team, log: &Log, rule: &Rule) -> Vec<File> {
     let mut files = Vec::new();
     for (source, pinned) in log.sources.iter().enumerate() {
@@ -24,9 +25,11 @@ fn files(team: &Team, log: &Log, rule: &Rule) -> Vec<File> {
         let shared =
             serde_json::json!([env!("CARGO_PKG_VERSION"), team.count(), source, settings, rating.weights, rating.undo]);
         for (at, origin) in pinned.origins.iter().enumerate() {
-            // Nothing tells whether the answer to a query has changed.
             let digest = match origin {
-                Origin::File(input) => serde_json::json!([shared, input.location.absolute(), input]).to_string(),
+                Origin::File(input) => {
+                    serde_json::json!([shared, input.location.absolute(), input, input.inode_changed()]).to_string()
+                }
+                // Nothing tells whether the answer to a query has changed.
                 Origin::Query => format!("{source} {}", recoflow_data::time::now()),
             };
             files.push(((source, at), xxhash_rust::xxh3::xxh3_64(digest.as_bytes())));
@@ -72,19 +75,16 @@ impl Events {
             })?;
             let dropped = packer.add(group.iter().map(|(_, digest)| *digest).collect(), events).map_err(failed)?;
             let dropped = team.total(vec![dropped])?[0];
-            packer
-                .pack
-                .segments
-                .last_mut()
-                .into_iter()
-                .for_each(|segment| segment.account.drop_rows("erased user", dropped));
+            if let Some(added) = packer.pack.segments.last_mut() {
+                added.account.drop_rows("erased user", dropped);
+            }
         }
 
         let mut all = Events::default();
         for segment in &packer.pack.segments {
             all.merge(segment.account.clone(), segment.timeline.clone(), segment.file_accounts.clone());
         }
-        all.held.push(packer.finish(!new.is_empty()).map_err(failed)?);
+        all.held.push(packer.finish().map_err(failed)?);
         Ok((all, unchanged.len()))
     }
 }
