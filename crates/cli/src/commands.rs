@@ -1,4 +1,4 @@
-//! Each command: flags over the environment over the file, one call into the pipeline, and its report.
+//! Each command: one call into the pipeline, and its report.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,17 +7,16 @@ use recoflow_data::Progress;
 use recoflow_pipeline::generate::Shop;
 use recoflow_pipeline::service::Log;
 use recoflow_pipeline::settings::DEFAULT_FILE;
-use recoflow_pipeline::{
-    Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Settings, Split, TrainOptions,
-};
+use recoflow_pipeline::{Context, Error, EvaluateOptions, ListKind, ListOptions, Result, Split, TrainOptions};
 
-use crate::args::{Cli, Command, Evaluate, Generate, Lists, Shared, SplitBy};
+use crate::args::{Cli, Command, Evaluate, Generate, Lists, SplitBy};
 use crate::meter::say;
 use crate::render::Render;
 
 /// Runs a command, and returns what goes to standard output.
-pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<String> {
-    let context = Context::new(settings(&command, &shared)?, Arc::clone(progress))?;
+pub fn run(cli: Cli, progress: &Arc<Progress>) -> Result<String> {
+    let context = Context::new(cli.settings()?, Arc::clone(progress))?;
+    let Cli { command, shared } = cli;
     let list = |kind, Lists { model, out, only, only_file, allow, deny, .. }| {
         context.list(kind, &model, &out, &ListOptions { only, only_file, allow_file: allow, deny_file: deny })
     };
@@ -75,47 +74,4 @@ pub fn run(Cli { command, shared }: Cli, progress: &Arc<Progress>) -> Result<Str
             context.generate(&Shop { users, items, events, days, seed, ids, format }, &out)?.output(json)
         }
     }
-}
-
-fn settings(command: &Command, shared: &Shared) -> Result<Settings> {
-    let has_file = match command {
-        Command::Service(command) => command.reads_settings(),
-        // `init` is there to write the file.
-        Command::Init { .. } | Command::Completions { .. } => false,
-        _ => true,
-    };
-    let mut settings = if has_file { Settings::load(shared.config.as_deref())? } else { Settings::default() };
-    settings.dir = shared.dir.clone().or(settings.dir);
-    settings.threads = shared.threads.or(settings.threads);
-    settings.ranking.method = shared.ranking.unwrap_or(settings.ranking.method);
-    settings.as_of.clone_from(&shared.as_of);
-    settings.cluster.memory = shared.memory.or(settings.cluster.memory);
-    settings.store.url = shared.store.clone().unwrap_or(settings.store.url);
-    settings.store.prefix = shared.prefix.clone().unwrap_or(settings.store.prefix);
-
-    let (top, model, cluster) = match command {
-        Command::Upkeep(command) => command.flags(),
-        Command::Rate { cluster, .. } => (None, None, Some(cluster)),
-        Command::Train { model, cluster, .. } => (None, Some(model), Some(cluster)),
-        Command::Recommend(lists) | Command::Similar { lists, .. } | Command::Audience(lists) => {
-            (lists.top.top, None, Some(&lists.cluster))
-        }
-        Command::Evaluate(Evaluate { model, .. }) | Command::Import { model, .. } => (None, Some(model), None),
-        _ => (None, None, None),
-    };
-    settings.lists.top = top.unwrap_or(settings.lists.top);
-    settings.model = model.map(|model| model.settings()).unwrap_or_default().or(settings.model);
-    if let Some(flags) = cluster {
-        if !flags.workers.is_empty() {
-            settings.cluster.workers = flags
-                .workers
-                .iter()
-                .map(|address| address.trim().to_owned())
-                .filter(|address| !address.is_empty())
-                .collect();
-        }
-        settings.cluster.retry &= !flags.no_retry;
-        settings.cluster.checkpoint_seconds = flags.checkpoint_seconds.or(settings.cluster.checkpoint_seconds);
-    }
-    Ok(settings)
 }

@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use indicatif::HumanDuration;
 use recoflow_data::spelling::grouped;
 use recoflow_data::storage::Location;
-use recoflow_data::time::{self, Period};
-use recoflow_pipeline::upkeep::{Finding, Record, Run, RunOutcome, Status};
+use recoflow_data::time::Period;
+use recoflow_pipeline::upkeep::{Finding, Record, Run, RunOutcome, Status, to_the_second};
 use recoflow_pipeline::{Context, Error, Result};
 
 use crate::args::{Cluster, Model, Top};
@@ -167,10 +167,6 @@ impl Render for Record {
         }
         lines
     }
-}
-
-fn to_the_second(time: i64) -> String {
-    time::show(time / 1000 * 1000)
 }
 
 fn run_row(run: &Run) -> Vec<String> {

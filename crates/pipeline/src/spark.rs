@@ -70,16 +70,22 @@ impl Context {
             let (model, draft) = (load_model(team, model, false)?, output.draft());
             let mut report = Report { outputs: vec![out.to_string()], ..Report::default() };
             let mut parts = vec![draft.name("metadata/", 0, "json")];
-            let columns = json!({ "userCol": "user", "itemCol": "item", "predictionCol": "prediction", "coldStartStrategy": "nan" });
+            let columns = json!({
+                "userCol": "user", "itemCol": "item", "predictionCol": "prediction", "coldStartStrategy": "nan",
+            });
             let metadata = json!({
                 "class": CLASS, "timestamp": time::now(), "sparkVersion": "3.0.0", "uid": "ALS_recoflow",
                 "paramMap": {}, "defaultParamMap": columns, "rank": model.params.rank,
             });
             draft.folder.join(&parts[0]).write(format!("{metadata}\n").as_bytes())?;
-            for (side, ids, factors) in [("user", &model.ratings.users, &model.users), ("item", &model.ratings.items, &model.items)] {
+            for (side, ids, factors) in
+                [("user", &model.ratings.users, &model.users), ("item", &model.ratings.items, &model.items)]
+            {
                 let written = write_side(draft, side, ids, factors)?;
                 if written.len() > 1 {
-                    report.warnings.push(format!("{side} ids are not all 32-bit numbers: {} gives Spark's `id` for each", out.join(&format!("{side}Ids"))));
+                    let table = out.join(&format!("{side}Ids"));
+                    let warning = format!("{side} ids are not all 32-bit numbers: {table} gives Spark's `id` for each");
+                    report.warnings.push(warning);
                 }
                 report.count(&format!("{side}s"), ids.len());
                 parts.extend(written);

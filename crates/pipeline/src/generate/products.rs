@@ -31,6 +31,7 @@ const COLOURS: [&str; 10] = ["Amber", "Black", "Coral", "Green", "Grey", "Indigo
 pub(super) fn product(shop: &Shop, item: u32, niche: u32) -> [String; 3] {
     let (department, kinds) = DEPARTMENTS[niche as usize / 6 % DEPARTMENTS.len()];
     let (kind, mut random) = (kinds[niche as usize % 6], shop.random(5, item.into()));
-    let (style, colour) = (STYLES[random.u32(..12) as usize], COLOURS[random.u32(..10) as usize]);
+    let (style, colour) =
+        (STYLES[random.u32(..STYLES.len() as u32) as usize], COLOURS[random.u32(..COLOURS.len() as u32) as usize]);
     [format!("{style} {colour} {kind} {}", random.u32(100..1000)), kind.to_owned(), department.to_owned()]
 }

@@ -120,7 +120,7 @@ impl GateSettings {
 
     fn quality(&self, new: &Measures, runs: &[Run]) -> Vec<Check> {
         let Score { users, ndcg, margin, baseline } = match new.quality {
-            None => return vec![Check::skipped("quality", "nothing could be held out")],
+            None => return vec![Check::skipped("quality", "nothing was held out")],
             Some(score) if !(score.ndcg + score.margin + score.baseline).is_finite() => {
                 return vec![Check::new("finite values", true, "the quality is not a number".into())];
             }

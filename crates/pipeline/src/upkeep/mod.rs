@@ -17,3 +17,8 @@ pub use recoflow_publisher::{Run, RunOutcome};
 pub use record::Record;
 pub use settings::{GateSettings, ScheduleSettings, StoreSettings};
 pub use status::Status;
+
+/// The time of a run, as reports and logs give it.
+pub fn to_the_second(time: i64) -> String {
+    recoflow_data::time::show(time / 1000 * 1000)
+}

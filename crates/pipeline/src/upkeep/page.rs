@@ -1,12 +1,11 @@
 //! A run's report as one page that needs no other file.
 
 use recoflow_data::spelling::grouped;
-use recoflow_data::time;
 use recoflow_publisher::{Measures, Run, RunOutcome};
 use serde_json::{Value, json};
 
 use super::charts::{Bar, Point, bars, escaped, line};
-use super::{Check, Finding, Record};
+use super::{Check, Finding, Record, to_the_second};
 use crate::report::{Quality, RatingReport, Standing};
 
 /// Rows of a table that are shown. The JSON has them all.
@@ -49,7 +48,7 @@ pub(super) fn page(record: &Record, earlier: &[Run]) -> String {
         let open = if is_open(name) { " open" } else { "" };
         format!("<details{open}><summary>{}</summary>{}</details>", escaped(&name.replace('_', " ")), laid_out(value))
     });
-    let (began, headline) = (time::show(run.began / 1000 * 1000), escaped(&headline));
+    let (began, headline) = (to_the_second(run.began), escaped(&headline));
     format!(
         "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\

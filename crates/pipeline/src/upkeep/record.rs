@@ -7,8 +7,8 @@ use recoflow_publisher::{Patience, Run, RunOutcome, Shelf, wait};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Verdict;
 use super::webhook::Alert;
+use super::{Verdict, to_the_second};
 use crate::report::Report;
 use crate::{Context, Error, Result};
 
@@ -55,7 +55,7 @@ impl Record {
 }
 
 /// Reports get passed around, and errors name the database that they came from.
-pub(super) fn without_databases(text: &str) -> String {
+fn without_databases(text: &str) -> String {
     let is_url =
         |word: &str| ["postgres://", "postgresql://", "mysql://", "mariadb://"].iter().any(|url| word.contains(url));
     Vec::from_iter(text.split(' ').map(|word| if is_url(word) { "(the database)" } else { word })).join(" ")
@@ -110,7 +110,7 @@ impl Context {
         };
         let (since, _) = earlier.iter().filter_map(seen).take_while(|(_, then)| *then >= newest).last()?;
         (run.began - since >= self.settings.schedule.stale_after.0.unwrap_or(0)).then(|| {
-            let (newest, since) = (time::show(newest), time::show(since / 1000 * 1000));
+            let (newest, since) = (time::show(newest), to_the_second(since));
             format!(
                 "the log has stopped advancing: its newest event, at {newest}, is no newer than in the run at {since}"
             )

@@ -13,6 +13,7 @@ use recoflow_intake::{Cursors, Journal, streams};
 use recoflow_publisher::{Lease, Op, Patience, Shelf, wait};
 
 use super::publish::{paused_since, store_error};
+use super::to_the_second;
 use super::webhook::Alert;
 use crate::{Context, Error, Result};
 
@@ -106,7 +107,7 @@ impl Context {
     }
 
     fn log(&self, line: &str) {
-        self.progress.note(format!("{} {line}", time::show(time::now() / 1000 * 1000)));
+        self.progress.note(format!("{} {line}", to_the_second(time::now())));
     }
 }
 
@@ -211,7 +212,7 @@ impl Scheduler<'_> {
                 }
                 Some(_) => failures += 1,
             }
-            context.log(&format!("try {} begins at {}", failures + 1, time::show(retry / 1000 * 1000)));
+            context.log(&format!("try {} begins at {}", failures + 1, to_the_second(retry)));
             sleep_until(retry, &context.progress);
             if context.progress.is_cancelled() {
                 return Ok(None);

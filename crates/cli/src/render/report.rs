@@ -1,45 +1,11 @@
-//! Reports as text for people.
+//! What a job has read, trained and written.
 
-use recoflow_data::catalog::User;
 use recoflow_data::log::Account;
-use recoflow_data::spelling::{grouped, printable};
+use recoflow_data::spelling::grouped;
 use recoflow_pipeline::report::{Choice, Quality, Ranking, RankingReport, Report, Summary, TrainingReport, Tuning};
-use recoflow_pipeline::{Error, Evaluation, Explanation, ListKind, Named, Preview, Reasons, Result, Shown};
+use recoflow_pipeline::{Evaluation, ListKind, Preview};
 
-pub trait Render: serde::Serialize {
-    fn lines(&self) -> Vec<String>;
-
-    fn output(&self, json: bool) -> Result<String> {
-        if json {
-            return serde_json::to_string_pretty(self)
-                .map(|text| text + "\n")
-                .map_err(|e| Error::Failed(e.to_string()));
-        }
-        // Ids and titles come from files, and must not steer the terminal.
-        Ok(self.lines().iter().map(|line| printable(line.trim_end()) + "\n").collect())
-    }
-}
-
-pub fn labelled(label: &str, text: impl std::fmt::Display) -> String {
-    format!("{label:<10}{text}")
-}
-
-pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-/// Rows of cells, in columns as wide as their widest cell.
-pub fn table(rows: &[Vec<String>]) -> Vec<String> {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    rows.iter().map(|row| row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:<width$}")).collect()).collect()
-}
-
-pub fn cells(texts: &[&str]) -> Vec<String> {
-    texts.iter().map(|text| text.to_string()).collect()
-}
+use super::{Render, cells, joined, labelled, table};
 
 fn account(rows: &Account) -> Vec<String> {
     let mapping = |columns: &recoflow_data::log::Mapping| {
@@ -125,18 +91,6 @@ pub fn generation(summary: &Summary) -> String {
     )
 }
 
-pub fn person(user: &str, profile: Option<&User>) -> String {
-    let facts =
-        profile.map(|profile| joined(profile.gender.clone().into_iter().chain(profile.age.map(|age| age.to_string()))));
-    facts
-        .filter(|facts| !facts.is_empty())
-        .map_or_else(|| format!("User {user}"), |facts| format!("User {user} ({facts})"))
-}
-
-pub fn title(item: &Named) -> String {
-    item.title.clone().unwrap_or_default()
-}
-
 impl Render for Report {
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
@@ -193,83 +147,6 @@ impl Render for Preview {
             ));
         }
         lines.extend(self.to_do.iter().map(|task| labelled("Check", task)));
-        lines
-    }
-}
-
-impl Render for Shown {
-    fn lines(&self) -> Vec<String> {
-        let whose = if self.source == "hot" { "has no list, and gets the hot list" } else { "has their own list" };
-        let rows: Vec<_> = self
-            .items
-            .iter()
-            .zip(1..)
-            .map(|(item, rank)| {
-                vec![
-                    format!("{rank:>3}"),
-                    item.id.clone(),
-                    item.source.map_or("", |source| source.name()).into(),
-                    title(item),
-                ]
-            })
-            .collect();
-        [
-            vec![format!("{} {whose} in generation {}", person(&self.user, self.profile.as_ref()), self.generation)],
-            table(&rows),
-        ]
-        .concat()
-    }
-}
-
-fn reasons(reasons: &Reasons) -> Vec<String> {
-    let place = match (reasons.rank, reasons.ineligible) {
-        (Some(rank), _) => {
-            format!("{rank} in their list, from the source `{}`", reasons.source.map_or("als", |source| source.name()))
-        }
-        (None, Some(why)) => format!("in none of their lists: {why}"),
-        (None, None) => "not in their list".to_owned(),
-    };
-    let features = joined(reasons.features.iter().take(8).map(|(name, adds)| format!("{name} {adds:+.2}")));
-    let near =
-        joined(reasons.because.iter().map(|own| format!("{} ({} {:.2})", own.item, own.source.name(), own.closeness)));
-    let facts = [("Place", place), ("Ranking", features), ("Near", near)];
-    facts.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| labelled(label, text)).collect()
-}
-
-impl Render for Explanation {
-    fn lines(&self) -> Vec<String> {
-        let (shown, rest) = self.contributions.split_at(self.contributions.len().min(20));
-        let mut rows = vec![cells(&["ADDS", "RATING", "ITEM"])];
-        rows.extend(shown.iter().map(|past| {
-            vec![
-                format!("{:+.5}", past.contribution),
-                format!("{:.3}", past.rating),
-                past.item.id.clone(),
-                title(&past.item),
-            ]
-        }));
-        if !rest.is_empty() {
-            rows.push(vec![
-                format!("{:+.5}", rest.iter().map(|past| past.contribution).sum::<f64>()),
-                String::new(),
-                format!("{} more", rest.len()),
-            ]);
-        }
-        let (item, seen) = (
-            [self.item.id.clone(), title(&self.item)].join(" "),
-            if self.seen { ", which they have seen" } else { "" },
-        );
-        let mut lines = self.reasons.iter().flat_map(reasons).collect::<Vec<_>>();
-        lines.splice(..0, (!lines.is_empty()).then(|| format!("User {} and item {}", self.user, item.trim_end())));
-        if !self.contributions.is_empty() {
-            lines.push(format!(
-                "User {} scores {:.5} by ALS for item {}{seen}",
-                self.user,
-                self.score,
-                item.trim_end()
-            ));
-            lines.extend(table(&rows));
-        }
         lines
     }
 }

@@ -1,15 +1,17 @@
 //! The command line.
 
+mod overrides;
+
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use recoflow_als::{Objective, Solver};
 use recoflow_data::storage::Location;
 use recoflow_data::write::Format;
-use recoflow_pipeline::generate::IdStyle;
-use recoflow_pipeline::report::Ranking;
-use recoflow_pipeline::settings::{ModelSettings, Size};
+use recoflow_pipeline::generate::{IdStyle, Shop};
 use serde::de::{DeserializeOwned, IntoDeserializer};
+
+pub use self::overrides::{Cluster, Model, Top};
+use self::overrides::{Equations, Shared};
 
 /// Behaviour logs in, top-N recommendations out.
 #[derive(Parser)]
@@ -19,38 +21,6 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub shared: Shared,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Shared options")]
-pub struct Shared {
-    /// The settings file [default: recoflow.toml, if present]
-    #[arg(long, global = true, env = "RECOFLOW_CONFIG", value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// The folder for models, run reports and the embedded store [default: recoflow-data]
-    #[arg(long, global = true, env = "RECOFLOW_DIR")]
-    pub dir: Option<PathBuf>,
-    /// `embedded`, or a URL such as redis://127.0.0.1:6379 [default: embedded]
-    #[arg(long, global = true, env = "RECOFLOW_STORE", hide_env_values = true, value_name = "URL")]
-    pub store: Option<String>,
-    /// What every key in the store starts with [default: recoflow]
-    #[arg(long, global = true, env = "RECOFLOW_PREFIX")]
-    pub prefix: Option<String>,
-    /// [default: all cores]
-    #[arg(long, global = true, env = "RECOFLOW_THREADS", value_name = "N")]
-    pub threads: Option<usize>,
-    /// A process's budget for other workers' factors and for events that wait to be rated, such as 4GB
-    #[arg(long, global = true, env = "RECOFLOW_MEMORY", value_name = "SIZE", value_parser = spelled::<Size>)]
-    pub memory: Option<Size>,
-    /// The time to rate a log at [default: its newest plausible event]
-    #[arg(long, global = true, env = "RECOFLOW_AS_OF", value_name = "TIME")]
-    pub as_of: Option<String>,
-    /// How `run` and `evaluate` order lists: learned, fixed, or als for plain ALS [default: learned]
-    #[arg(long, global = true, env = "RECOFLOW_RANKING", value_name = "METHOD", value_parser = spelled::<Ranking>)]
-    pub ranking: Option<Ranking>,
-    /// Print one JSON report on standard output
-    #[arg(long, global = true)]
-    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -155,7 +125,7 @@ pub enum Command {
         #[arg(long)]
         ratings: Option<String>,
         #[command(flatten)]
-        model: Model,
+        equations: Equations,
     },
     /// Write a folder that Spark's ALSModel.load opens
     Export {
@@ -181,13 +151,6 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// A seeded shop: its log, items and users
     Generate(Generate),
-}
-
-#[derive(Args)]
-pub struct Top {
-    /// The length of each list [default: 100]
-    #[arg(long, env = "RECOFLOW_TOP", value_name = "N")]
-    pub top: Option<usize>,
 }
 
 #[derive(Args)]
@@ -238,7 +201,7 @@ pub struct Evaluate {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["split", "holdout", "cut"])]
     pub test: Option<String>,
     /// Score this model on the test file, instead of training one
-    #[arg(long = "model", value_name = "MODEL", requires = "test", conflicts_with = "logs")]
+    #[arg(long = "model", value_name = "MODEL", requires = "test", conflicts_with_all = ["logs", "Equations", "Training"])]
     pub trained: Option<Location>,
     /// The length of the lists that are scored
     #[arg(long, default_value_t = 10, value_name = "K")]
@@ -252,13 +215,13 @@ pub struct Evaluate {
 
 #[derive(Args)]
 pub struct Generate {
-    #[arg(long, default_value_t = 10_000)]
+    #[arg(long, default_value_t = Shop::default().users)]
     pub users: u32,
-    #[arg(long, default_value_t = 2_000)]
+    #[arg(long, default_value_t = Shop::default().items)]
     pub items: u32,
-    #[arg(long, default_value_t = 500_000)]
+    #[arg(long, default_value_t = Shop::default().events)]
     pub events: u64,
-    #[arg(long, default_value_t = 90)]
+    #[arg(long, default_value_t = Shop::default().days)]
     pub days: u32,
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
@@ -270,60 +233,6 @@ pub struct Generate {
     pub format: Format,
     #[arg(long, value_name = "DIR")]
     pub out: Location,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Model options", allow_negative_numbers = true)]
-pub struct Model {
-    /// implicit, spark-implicit, spark-explicit or ials [default: implicit]
-    #[arg(long, value_parser = spelled::<Objective>)]
-    objective: Option<Objective>,
-    /// cg, exact or nonnegative [default: cg; exact for Spark's objectives]
-    #[arg(long, value_parser = spelled::<Solver>)]
-    solver: Option<Solver>,
-    /// [default: 64]
-    #[arg(long)]
-    rank: Option<usize>,
-    /// [default: 10]
-    #[arg(long)]
-    iterations: Option<usize>,
-    /// λ [default: 20; 0.1 for Spark's objectives; 0.007 for ials]
-    #[arg(long)]
-    regularization: Option<f32>,
-    /// α, the confidence that a unit of rating adds [default: 10; 1 for spark-implicit]
-    #[arg(long)]
-    alpha: Option<f32>,
-    /// α₀, the weight of unobserved pairs in ials [default: 0.3]
-    #[arg(long)]
-    unobserved_weight: Option<f32>,
-    /// The most conjugate-gradient steps for a row in one iteration [default: 3]
-    #[arg(long)]
-    cg_steps: Option<usize>,
-    /// [default: 0]
-    #[arg(long)]
-    seed: Option<u64>,
-}
-
-impl Model {
-    pub fn settings(&self) -> ModelSettings {
-        let Model { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed } =
-            *self;
-        ModelSettings { objective, solver, rank, iterations, regularization, alpha, unobserved_weight, cg_steps, seed }
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster options")]
-pub struct Cluster {
-    /// Run on these workers instead of this machine
-    #[arg(long, env = "RECOFLOW_WORKERS", value_delimiter = ',', value_name = "ADDR,ADDR")]
-    pub workers: Vec<String>,
-    /// Fail when a worker is lost, instead of going on without it
-    #[arg(long)]
-    pub no_retry: bool,
-    /// Seconds between training checkpoints [default: 10, or more if they are slow to write]
-    #[arg(long, value_name = "SECONDS")]
-    pub checkpoint_seconds: Option<f64>,
 }
 
 /// A value as the settings file spells it.
