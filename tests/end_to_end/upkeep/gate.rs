@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{shop_on, write_lists};
-use crate::shop::{Shop, refusal};
+use crate::shop::{Shop, refusal, text};
 
 const QUICK: &str = "--ranking als --rank 8 --iterations 3 --top 10";
 
@@ -74,4 +74,15 @@ fn a_bare_table_is_held_to_its_counts() {
     shop.fails("publish a.csv", 3, &["coverage"]);
     shop.settings("[gate]\nmax_coverage_fall = 30").fails("publish a.csv", 2, &["from 0 to 1"]);
     shop.settings("[gate]\nenabled = false").ok("publish a.csv");
+}
+
+#[test]
+fn plain_als_is_held_to_its_counts_and_the_report_says_that_quality_was_not_checked() {
+    let shop = Shop::generated(20_000);
+    let reports = [(); 2].map(|()| shop.ok(&format!("run shop/events.csv {QUICK}")));
+    let checks = reports[1]["gate"]["checks"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(checks.map(|check| format!("{} {}", text(&check["name"]), text(&check["finding"])))),
+        ["events passed", "users passed", "coverage passed", "quality skipped"]
+    );
 }

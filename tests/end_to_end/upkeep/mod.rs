@@ -4,6 +4,7 @@ mod access;
 mod faults;
 mod gate;
 mod generations;
+mod kept_events;
 mod reports;
 mod schedule;
 
