@@ -24,20 +24,15 @@ pub(crate) fn digits(text: &[u8]) -> Option<i64> {
     rest.iter().try_fold(number, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
 }
 
-/// Appends a number. Up to eight digits take no branch on how many there are.
+/// A number below 100,000,000 as eight digits, and how many of those are leading zeros. Takes no branch.
 #[inline(always)]
-pub(crate) fn append_integer<T: itoa::Integer + TryInto<u32>>(text: &mut Vec<u8>, number: T) {
-    let Ok(small @ 1..100_000_000) = number.try_into() else {
-        return text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-    };
+pub(crate) fn eight_places(small: u32) -> ([u8; 8], usize) {
     let fours = u64::from(small / 10_000) | u64::from(small % 10_000) << 32;
     let hundreds = ((fours * 10_486) >> 20) & 0x0000_007F_0000_007F;
     let pairs = (fours - 100 * hundreds) << 16 | hundreds;
     let tens = ((pairs * 103) >> 10) & 0x000F_000F_000F_000F;
     let word = (pairs - 10 * tens) << 8 | tens;
-    let leading = word.trailing_zeros() / 8;
-    text.extend_from_slice(&((word | ZEROS) >> (8 * leading)).to_le_bytes());
-    text.truncate(text.len() - leading as usize);
+    ((word | ZEROS).to_le_bytes(), (word | 1 << 56).trailing_zeros() as usize / 8)
 }
 
 #[cfg(test)]
@@ -48,9 +43,13 @@ mod tests {
     fn numbers_of_every_length_go_there_and_back() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200_000 {
-            let (number, mut text) = (random.i64(0..10i64.pow(18)) >> random.u32(..60), Vec::new());
-            append_integer(&mut text, number);
-            assert_eq!((&text[..], digits(&text)), (number.to_string().as_bytes(), Some(number)));
+            let number = random.i64(0..10i64.pow(18)) >> random.u32(..61);
+            let (mut text, (places, zeros)) =
+                (number.to_string().into_bytes(), eight_places((number % 100_000_000) as u32));
+            assert_eq!(
+                (digits(&text), &places[zeros..]),
+                (Some(number), (number % 100_000_000).to_string().as_bytes())
+            );
             let at = random.usize(..text.len());
             text[at] = random.u8(..);
             assert_eq!(digits(&text).is_some(), text[at].is_ascii_digit());

@@ -75,11 +75,13 @@ impl Ids {
 
     /// The rows by hash, and so by shard: the order of users and items everywhere in a job and in a model.
     pub fn hash_order(&self) -> Vec<u32> {
-        let mut keys: Vec<(u64, u32)> = (0..self.len()).into_par_iter().map(|i| (self.hash(i), i as u32)).collect();
-        keys.par_sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| self.get(a.1 as usize).cmp(self.get(b.1 as usize)))
-        });
-        keys.into_iter().map(|(_, i)| i).collect()
+        // Plain words sort fastest: half of the hash, with the row below it.
+        let mut keys: Vec<u64> = (0..self.len()).map(|i| self.hash(i) >> 32 << 32 | i as u64).collect();
+        keys.sort_unstable();
+        for tied in keys.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
+            tied.sort_unstable_by_key(|&key| (self.hash(key as u32 as usize), self.get(key as u32 as usize)));
+        }
+        keys.into_iter().map(|key| key as u32).collect()
     }
 
     /// The row of an id, in a list that is in hash order.

@@ -1,5 +1,6 @@
 //! Numbering ids as they stream past. An id of up to seven bytes travels and is compared as one word.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -9,6 +10,8 @@ use crate::Ids;
 use crate::digits::eight_digits;
 
 const INLINE: usize = 7;
+/// A slot holds this many bytes of a long id.
+const ENDS: usize = 16;
 const LONG: u64 = 0xFF << 56;
 
 /// An id in a buffer.
@@ -99,18 +102,20 @@ impl Key {
 pub struct KeyBytes(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl KeyBytes {
+    /// `hash` gives the id's hash, which a short id does not need.
     #[inline(always)]
-    pub fn key(&mut self, id: Spelled<'_>) -> Key {
+    pub fn key(&mut self, id: Spelled<'_>, hash: impl FnOnce() -> u64) -> Key {
         if let Some(key) = id.short() {
             return key;
         }
         let key = Key::long(self.0.len(), id.length);
-        match id.onwards.first_chunk::<16>().filter(|_| id.length <= 16) {
+        // A copy of fixed size needs no call.
+        match id.onwards.first_chunk::<48>().filter(|_| id.length <= 48) {
             Some(padded) => self.0.extend_from_slice(padded),
             None => self.0.extend_from_slice(id.bytes()),
         }
         self.0.truncate(key.start() + id.length);
-        self.0.extend_from_slice(&id.hash().to_le_bytes());
+        self.0.extend_from_slice(&hash().to_le_bytes());
         key
     }
 
@@ -176,23 +181,46 @@ impl Interner {
     }
 
     /// Replaces `numbers` by those of `keys`.
-    pub fn number_all(&mut self, keys: impl Iterator<Item = Key> + Clone, bytes: &KeyBytes, numbers: &mut Vec<u32>) {
+    ///
+    /// The tables outgrow the caches. So they are first read in loops that do nothing else, whose loads overlap.
+    pub fn number_all(&mut self, keys: &[Key], bytes: &KeyBytes, numbers: &mut Vec<u32>) {
         if self.slots.len() > 1 << 14 {
-            // Loads with no branch between them overlap, and bring the slots into the cache for the probes.
-            numbers.clear();
-            numbers.extend(keys.clone().map(|key| self.home(bytes.hash(key) as u32) as u32));
-            let touch = |home: usize| self.slots[home].number ^ self.slots[(home + 1) & (self.slots.len() - 1)].number;
-            std::hint::black_box(numbers.iter().fold(0, |seen, &home| seen ^ touch(home as usize)));
+            self.bring_near(keys, bytes, numbers);
         }
-        // The same goes for the numeric ids that are known already, which are then done.
-        let known = |key: Key| self.by_value.get(key.decimal().unwrap_or(0)).map_or(0, |&known| known).wrapping_sub(1);
         numbers.clear();
-        numbers.extend(keys.clone().map(known));
-        for (key, number) in keys.zip(numbers).filter(|(_, number)| **number == u32::MAX) {
+        match &self.by_value[..] {
+            [] => numbers.resize(keys.len(), u32::MAX),
+            by_value => {
+                // No id has the value zero, which so stands for all that are not known.
+                let place = |key: &Key| key.decimal().filter(|&value| value < by_value.len()).unwrap_or(0) as u32;
+                numbers.extend(keys.iter().map(place));
+                numbers.iter_mut().for_each(|number| *number = by_value[*number as usize].wrapping_sub(1));
+            }
+        }
+        for (&key, number) in keys.iter().zip(numbers).filter(|(_, number)| **number == u32::MAX) {
             *number = match key.decimal() {
                 Some(value) => self.by_value(key, value),
                 None => self.probe(key, key.place().map_or(&[], |place| &bytes.0[place]), bytes.hash(key) as u32),
             };
+        }
+    }
+
+    /// Reads what the probes for `keys` will most likely need.
+    fn bring_near(&self, keys: &[Key], bytes: &KeyBytes, homes: &mut Vec<u32>) {
+        homes.clear();
+        homes.extend(keys.iter().map(|&key| self.home(bytes.hash(key) as u32) as u32));
+        let slots = |home: u32| [home, home + 1].map(|at| &self.slots[at as usize & (self.slots.len() - 1)]);
+        black_box(
+            homes.iter().map(|&home| slots(home)).fold(0, |seen, [first, next]| seen ^ first.number ^ next.number),
+        );
+        if self.long.len() > ENDS * self.filled {
+            let place = |(&key, &home): (&Key, &u32)| {
+                let slots = slots(home);
+                let place = slots[usize::from(slots[0].hash != bytes.hash(key) as u32)].key.place();
+                place.map_or([0; 2], |place| [place.start, place.end - 1])
+            };
+            let places: Vec<[usize; 2]> = keys.iter().zip(&*homes).map(place).collect();
+            black_box(places.as_flattened().iter().fold(0, |seen, &at| seen ^ self.long[at]));
         }
     }
 
@@ -237,7 +265,7 @@ impl Interner {
                 None => slot.key == key,
                 Some(_) => {
                     let is_rest_same = |place: Range<usize>| {
-                        place.len() == bytes.len() && (bytes.len() <= 16 || self.long[place] == *bytes)
+                        place.len() == bytes.len() && (bytes.len() <= ENDS || self.long[place] == *bytes)
                     };
                     slot.hash == hash && slot.ends == ends(bytes) && slot.key.place().is_some_and(is_rest_same)
                 }

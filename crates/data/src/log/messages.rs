@@ -22,7 +22,6 @@ pub struct Arrival<'a> {
     pub item: &'a str,
     /// As `weights` names it, or else as the message does. Empty for a plain row and for a rating.
     pub action: &'a str,
-    pub has_weight: bool,
     pub is_undo: bool,
     pub is_rating: bool,
     pub time: Option<i64>,
@@ -69,7 +68,7 @@ impl MessageReader {
             let (events, bad) = self.parser.parse(rows, selection, &mut account)?;
             rejects.extend(bad.into_iter().map(|reject| (records[reject.line as usize].clone(), reject.reason)));
             let records = events.lines.iter().map(|&(line, _)| records[line as usize].clone()).collect();
-            account.used += events.events.len() as u64;
+            account.used += events.users.len() as u64;
             blocks.push((events, records));
             Ok(())
         })?;
@@ -93,19 +92,18 @@ impl Arrivals<'_> {
         let mut all = Vec::with_capacity(self.account.used as usize);
         for (block, records) in &self.blocks {
             let text = |span: crate::read::Span| std::str::from_utf8(&block.text[span.range()]).unwrap_or_default();
-            all.extend(block.events.iter().zip(records).enumerate().map(|(i, (event, record))| {
-                let (has_weight, spelled) = (event.action.index() != Action::UNKNOWN.index(), text(block.lines[i].1));
+            all.extend(block.actions.iter().zip(records).enumerate().map(|(i, (&action, record))| {
+                let (has_weight, spelled) = (action.index() != Action::UNKNOWN.index(), text(block.lines[i].1));
                 let spelled = &spelled[..spelled.floor_char_boundary(MAX_ACTION_BYTES)];
                 Arrival {
                     record,
-                    user: text(event.user),
-                    item: text(event.item),
-                    action: if has_weight { self.actions.name(event.action) } else { spelled },
-                    has_weight,
-                    is_undo: event.action.is_undo(),
-                    is_rating: event.action == Action::RATED,
-                    time: Some(event.time).filter(|&time| time != NO_TIME),
-                    amount: event.amount,
+                    user: text(block.users[i]),
+                    item: text(block.items[i]),
+                    action: if has_weight { self.actions.name(action) } else { spelled },
+                    is_undo: action.is_undo(),
+                    is_rating: action == Action::RATED,
+                    time: Some(block.times[i]).filter(|&time| time != NO_TIME),
+                    amount: block.amounts[i],
                     id: block.ids.get(i).copied().filter(|&id| id != 0),
                 }
             }));

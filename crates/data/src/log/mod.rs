@@ -3,19 +3,22 @@
 mod account;
 mod actions;
 mod arithmetic;
+mod events;
 mod filter;
 mod messages;
+mod names;
 mod parser;
 mod reader;
 pub mod roles;
 mod rule;
 mod tally;
+mod usual;
 
 pub use account::{Account, FileAccount, Mapping};
 pub use actions::{Action, Actions};
+pub use events::{Events, NO_TIME};
 pub(crate) use filter::Filter;
 pub use messages::{Arrival, Arrivals, MessageReader};
-pub use parser::{Event, Events, NO_TIME};
 pub use reader::{Log, LogReader, PinnedSource};
 pub use rule::{Damping, Rater, RatingSettings, Rule, Sum};
 pub use tally::{Deed, Tally};

@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::filter::Filter;
+use super::names::Names;
 use super::roles::column::*;
-use super::{Account, Action, Actions};
+use super::{Account, Action, Actions, Events, NO_TIME};
 use crate::read::{
     Cells, Format, Kind, NoNumber, Origin, Reject, Role, Rows, Selection, Share, Source, Span, Table, Wanted,
 };
@@ -15,32 +16,8 @@ use crate::spelling::{plain, quoted};
 use crate::time::{Clock, NoTime, day_or_month_first};
 use crate::{Error, MAX_ID_BYTES, Result};
 
-/// The time of an event from a log without times. It counts as happening at the as-of time.
-pub const NO_TIME: i64 = -(1 << 54);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Event {
-    pub user: Span,
-    pub item: Span,
-    pub time: i64,
-    /// The quantity, or the rating.
-    pub amount: f32,
-    pub action: Action,
-}
-
-/// A block of events, whose ids are pieces of `text`.
-#[derive(Debug, Default)]
-pub struct Events {
-    pub text: Vec<u8>,
-    pub events: Vec<Event>,
-    /// A hash of each event's id, or zero where it has none. Empty if the log has no ids.
-    pub ids: Vec<u64>,
-    /// Of streamed events only: each one's line, and its action as spelled there.
-    pub(super) lines: Vec<(u64, Span)>,
-}
-
 /// Why a row gave no event.
-enum Loss {
+pub(super) enum Loss {
     Dropped(usize),
     UnknownAction(u32),
     Malformed(String),
@@ -66,22 +43,12 @@ pub(super) struct Parser {
     pub streams: bool,
     pub actions: Actions,
     renamed: HashMap<String, Action>,
-    fixed: Option<Action>,
-    filters: Vec<Filter>,
+    pub fixed: Option<Action>,
+    pub filters: Vec<Filter>,
     missing: Vec<Vec<u8>>,
     clock: Clock,
     /// The clock with the order of day and month that the source's dates give away, once that has been looked for.
     settled: OnceLock<Option<Clock>>,
-}
-
-/// A name's length, and its first and last eight bytes.
-type Outline = (usize, [u64; 2]);
-
-/// The action names of one block, each looked up once.
-struct Names {
-    /// The names that were met last, each with its number and meaning.
-    recent: [(Outline, u32, Option<Action>); 64],
-    numbers: HashMap<Vec<u8>, (u32, Option<Action>)>,
 }
 
 impl Parser {
@@ -119,39 +86,13 @@ impl Parser {
         if !self.missing.is_empty() {
             self.blank_missing(&mut rows);
         }
-        let (mut events, mut ids, mut lines) = (Vec::with_capacity(rows.len()), Vec::new(), Vec::new());
-        let mut names = Names { recent: [Default::default(); 64], numbers: HashMap::new() };
+        let look_up = |name: &str| self.renamed.get(&plain(name)).copied().or_else(|| self.actions.find(name));
+        let mut names = Names::new(&look_up);
+        let (mut events, mut is_kept) = self.usual_events(&rows, selection, &mut names);
         let (mut dropped, mut unknown) = (vec![0; RULES.len() + self.filters.len()], HashMap::<u32, u64>::new());
-        let (users, items) =
-            (rows.columns[USER].spans().unwrap_or_default(), rows.columns[ITEM].spans().unwrap_or_default());
-        let header = [USER, ITEM].map(|role| selection.names[role].as_deref().unwrap_or_default().as_bytes());
-        for (row, (&user, &item)) in users.iter().zip(items).enumerate() {
-            let is_header = || rows.text[user.range()] == *header[0] && rows.text[item.range()] == *header[1];
-            let event = match (user.range().len(), item.range().len()) {
-                (a, b)
-                    if (a == header[0].len())
-                        & (b == header[1].len())
-                        & (rows.text.get(user.start as usize) == header[0].first())
-                        && is_header() =>
-                {
-                    Err(REPEATED_HEADER)
-                }
-                _ => self.event(&rows, row, [user, item], selection, &mut names),
-            };
-            match event {
-                Ok(event) => {
-                    events.push(event);
-                    if let Some(spans) = rows.columns[EVENT_ID].spans() {
-                        let id = rows.text[spans[row].range()].trim_ascii();
-                        ids.push(if id.is_empty() { 0 } else { xxh3_64(id).max(1) });
-                    } else if let Cells::Ints(hashes) = &rows.columns[EVENT_ID] {
-                        ids.push(hashes[row] as u64);
-                    }
-                    if self.streams {
-                        let spelled = rows.columns[ACTION].spans().map_or(Span::default(), |spans| spans[row]);
-                        lines.push((rows.line(row), spelled));
-                    }
-                }
+        for (row, is_kept) in is_kept.iter_mut().enumerate().filter(|(_, is_usual)| !**is_usual) {
+            match self.event(&rows, row, selection, &mut names) {
+                Ok(event) => ((events.times[row], events.actions[row], events.amounts[row]), *is_kept) = (event, true),
                 Err(Loss::Dropped(rule)) => dropped[rule] += 1,
                 Err(Loss::UnknownAction(name)) => *unknown.entry(name).or_default() += 1,
                 Err(Loss::Ambiguous(problem)) if !self.streams => {
@@ -162,11 +103,19 @@ impl Parser {
                 }
             }
         }
+        events.ids = event_ids(&rows);
+        if self.streams {
+            let spelled = |row: usize| rows.columns[ACTION].spans().map_or(Span::default(), |spans| spans[row]);
+            events.lines = (0..rows.len()).map(|row| (rows.line(row), spelled(row))).collect();
+        }
+        if is_kept.contains(&false) {
+            events.retain(&is_kept);
+        }
 
         let rules = RULES.into_iter().chain(self.filters.iter().map(|filter| filter.name.as_str()));
         rules.zip(dropped).for_each(|(rule, count)| account.drop_rows(rule, count));
         account.drop_rows("unknown action", unknown.values().sum());
-        for (name, (number, action)) in names.numbers {
+        for (name, (number, action)) in names.all {
             let name: String = String::from_utf8_lossy(&name).trim().chars().take(60).collect();
             match action {
                 Some(action) => _ = account.actions.entry(name).or_insert_with(|| self.actions.describe(action)),
@@ -175,7 +124,7 @@ impl Parser {
         }
         account.actions.extend(self.source.action.clone().zip(self.fixed.map(|action| self.actions.describe(action))));
         account.malformed += rejects.len() as u64;
-        Ok((Events { text: rows.text, events, ids, lines }, rejects))
+        Ok((Events { text: rows.text, ..events }, rejects))
     }
 
     fn blank_missing(&self, rows: &mut Rows) {
@@ -188,32 +137,37 @@ impl Parser {
         }
     }
 
-    #[inline(always)]
+    /// Any row's time, action and amount.
     fn event(
         &self,
         rows: &Rows,
         row: usize,
-        [user, item]: [Span; 2],
         selection: &Selection,
-        names: &mut Names,
-    ) -> Result<Event, Loss> {
-        if let Some(filter) = self.filters.iter().position(|filter| !filter.passes(rows, row)) {
+        names: &mut Names<'_>,
+    ) -> Result<(i64, Action, f32), Loss> {
+        let (user, item) = (rows.bytes(USER, row), rows.bytes(ITEM, row));
+        if [user, item] == [USER, ITEM].map(|role| selection.names[role].as_deref().unwrap_or_default().as_bytes()) {
+            return Err(REPEATED_HEADER);
+        } else if let Some(filter) = self.filters.iter().position(|filter| !filter.passes(rows, row)) {
             return Err(Loss::Dropped(RULES.len() + filter));
         } else if user.is_empty() {
             return Err(NO_USER);
         } else if item.is_empty() {
             return Err(NO_ITEM);
-        } else if user.range().len().max(item.range().len()) > MAX_ID_BYTES {
+        } else if user.len().max(item.len()) > MAX_ID_BYTES {
             return Err(Loss::Malformed(format!("an id is longer than {MAX_ID_BYTES} bytes")));
         }
-        if let Some(rating) = self.number(rows, RATING, row)?.filter(|&rating| Some(rating) != self.source.unrated) {
-            return Ok(Event { user, item, time: self.time(rows, row)?, amount: rating as f32, action: Action::RATED });
+        if let Some(rating) = self.rating(rows, row)? {
+            return Ok((self.time(rows, row)?, Action::RATED, rating as f32));
         }
         if self.needs_ratings && !rows.columns[RATING].is_absent() {
             return Err(Loss::Malformed("the rating is missing".into()));
         }
         let action = match rows.columns[ACTION].spans().map(|spans| spans[row]) {
-            Some(span) if !span.is_empty() => self.action(rows, span, names)?,
+            Some(span) if !span.is_empty() => {
+                let (name, action) = names.meaning(&rows.text, span);
+                action.or(self.streams.then_some(Action::UNKNOWN)).ok_or(Loss::UnknownAction(name))?
+            }
             Some(_) => self.fixed.ok_or(NO_ACTION)?,
             None => self.fixed.unwrap_or(Action::PLAIN),
         };
@@ -224,29 +178,12 @@ impl Parser {
             Some(0.0) => return Err(ZERO_QUANTITY),
             Some(quantity) => (if quantity < 0.0 { action.undone() } else { action }, quantity.abs() as f32),
         };
-        Ok(Event { user, item, time: self.time(rows, row)?, amount, action })
+        Ok((self.time(rows, row)?, action, amount))
     }
 
     #[inline(always)]
-    fn action(&self, rows: &Rows, span: Span, names: &mut Names) -> Result<Action, Loss> {
-        let length = span.range().len();
-        // The first and last eight bytes, with those beyond a shorter name shifted out.
-        let word =
-            |at: usize| rows.text[span.start as usize + at..].first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
-        let (start, spare) = (word(0), 64 - 8 * length.min(8));
-        let key = (length, [start.unwrap_or(0) << spare, word(length.saturating_sub(8)).unwrap_or(0) << spare]);
-        let slot = &mut names.recent[(key.1[1].wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize];
-        if slot.0 != key {
-            let (name, next) = (&rows.text[span.range()], names.numbers.len() as u32);
-            let (number, action) = names.numbers.get(name).copied().unwrap_or_else(|| {
-                let text = String::from_utf8_lossy(name);
-                let action = self.renamed.get(&plain(&text)).copied().or_else(|| self.actions.find(&text));
-                *names.numbers.entry(name.to_vec()).or_insert((next, action))
-            });
-            // A name that its key does not hold whole is never found here again.
-            *slot = (if start.is_some() && length <= 16 { key } else { Default::default() }, number, action);
-        }
-        slot.2.or(self.streams.then_some(Action::UNKNOWN)).ok_or(Loss::UnknownAction(slot.1))
+    pub fn rating(&self, rows: &Rows, row: usize) -> Result<Option<f64>, Loss> {
+        Ok(self.number(rows, RATING, row)?.filter(|&rating| Some(rating) != self.source.unrated))
     }
 
     #[inline(always)]
@@ -261,7 +198,7 @@ impl Parser {
     }
 
     #[inline(always)]
-    fn quantity(&self, rows: &Rows, row: usize, selection: &Selection) -> Result<Option<f64>, Loss> {
+    pub fn quantity(&self, rows: &Rows, row: usize, selection: &Selection) -> Result<Option<f64>, Loss> {
         // Where semicolons separate fields, 1.200 is as likely twelve hundred as a weight.
         if selection.semicolons && self.source.decimal.is_none() {
             let cell = rows.bytes(QUANTITY, row);
@@ -275,7 +212,7 @@ impl Parser {
     }
 
     #[inline(always)]
-    fn time(&self, rows: &Rows, row: usize) -> Result<i64, Loss> {
+    pub fn time(&self, rows: &Rows, row: usize) -> Result<i64, Loss> {
         match rows.time(TIME, row, &self.clock) {
             Ok(Some(time)) => Ok(time),
             Ok(None) if rows.columns[TIME].is_absent() || self.streams => Ok(NO_TIME),
@@ -311,5 +248,14 @@ impl Parser {
         let mut clock = self.clock.clone();
         clock.order = Some(order);
         Some(clock)
+    }
+}
+
+fn event_ids(rows: &Rows) -> Vec<u64> {
+    let hash = |id: &[u8]| if id.is_empty() { 0 } else { xxh3_64(id).max(1) };
+    match &rows.columns[EVENT_ID] {
+        Cells::Text(spans) => spans.iter().map(|span| hash(rows.text[span.range()].trim_ascii())).collect(),
+        Cells::Ints(hashes) => hashes.iter().map(|&hash| hash as u64).collect(),
+        _ => Vec::new(),
     }
 }

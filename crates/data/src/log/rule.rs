@@ -176,10 +176,51 @@ impl Rater<'_> {
     /// The sum of a tally of just this event, as most are, without building it.
     #[inline(always)]
     pub fn sum_of_one(&self, action: Action, time: i64, amount: f32) -> Option<Sum> {
+        self.alone(action, self.worth(time), amount)
+    }
+
+    /// The sums of consecutive runs of `events`, which end at `ends`. `deed` gives an event's action, time and amount.
+    ///
+    /// Each step has a loop of its own, so that the processor never has to guess whether a run goes on.
+    #[inline(always)]
+    pub fn sums<E>(&self, events: &[E], ends: &[u32], deed: impl Fn(&E) -> (Action, i64, f32)) -> Vec<Option<Sum>> {
+        let worths: Vec<Worth> = events.iter().map(|event| self.worth(deed(event).1)).collect();
+        let of_last = |&end: &u32| {
+            let (action, _, amount) = deed(&events[end as usize - 1]);
+            self.alone(action, worths[end as usize - 1], amount)
+        };
+        let mut sums: Vec<Option<Sum>> = ends.iter().map(of_last).collect();
+
+        let (mut longer, mut count, mut start) = (vec![[0; 2]; ends.len()], 0, 0);
+        for (&end, run) in ends.iter().zip(0..) {
+            longer[count] = [run, start];
+            (count, start) = (count + usize::from(end - start > 1), end);
+        }
+        let mut tally = Tally::default();
+        for &[run, start] in &longer[..count] {
+            tally.clear();
+            for at in start as usize..ends[run as usize] as usize {
+                match deed(&events[at]) {
+                    (Action::RATED, time, rating) => tally.rate((time, rating)),
+                    (action, _, amount) => tally.add_entry(Entry::of(&self.rule.settings, action, worths[at], amount)),
+                }
+            }
+            sums[run as usize] = self.sum(&tally);
+        }
+        sums
+    }
+
+    #[inline(always)]
+    fn worth(&self, time: i64) -> Worth {
+        Worth::at(time.min(self.as_of), self.rule.settings.half_life)
+    }
+
+    #[inline(always)]
+    fn alone(&self, action: Action, worth: Worth, amount: f32) -> Option<Sum> {
         if action == Action::RATED {
             return Some(Sum::given(amount));
         }
-        self.weigh(&[Entry::of(&self.rule.settings, action, time.min(self.as_of), amount)]).map(Sum::weighed)
+        self.weigh(&[Entry::of(&self.rule.settings, action, worth, amount)]).map(Sum::weighed)
     }
 
     /// What one action adds, unless all of it was undone.

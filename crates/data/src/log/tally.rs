@@ -48,10 +48,9 @@ pub(super) struct Entry {
 impl Entry {
     /// One event that is not an explicit rating.
     #[inline(always)]
-    pub fn of(settings: &RatingSettings, action: Action, time: i64, quantity: f32) -> Entry {
+    pub fn of(settings: &RatingSettings, action: Action, worth: Worth, quantity: f32) -> Entry {
         let units =
             if quantity == 1.0 { UNIT } else { ((f64::from(quantity) * UNIT as f64 + 0.5) as u64).clamp(1, 1 << 50) };
-        let worth = Worth::at(time, settings.half_life);
         let entry = Entry { action: action.index() as u8, era: worth.half_lives.div_euclid(ERA), ..Entry::default() };
         if action.is_undo() {
             return Entry { undone: units, ..entry };
@@ -93,7 +92,7 @@ impl Tally {
         if action == Action::RATED {
             return self.rate((time, amount));
         }
-        self.add_entry(Entry::of(settings, action, time.min(latest), amount));
+        self.add_entry(Entry::of(settings, action, Worth::at(time.min(latest), settings.half_life), amount));
     }
 
     /// The index of each action that was not wholly undone, and how many events it had.
@@ -115,13 +114,13 @@ impl Tally {
     }
 
     #[inline]
-    fn rate(&mut self, rated: (i64, f32)) {
+    pub(super) fn rate(&mut self, rated: (i64, f32)) {
         // Adding zero makes -0 the 0 that it compares equal to.
         self.rated = Some(self.rated.filter(|known| *known >= rated).unwrap_or((rated.0, rated.1 + 0.0)));
     }
 
     #[inline(always)]
-    fn add_entry(&mut self, new: Entry) {
+    pub(super) fn add_entry(&mut self, new: Entry) {
         let key = |entry: &Entry| (entry.action, entry.era);
         match self.entries.iter().position(|entry| key(entry) >= key(&new)) {
             None => self.entries.push(new),

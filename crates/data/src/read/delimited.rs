@@ -102,16 +102,18 @@ impl Delimited {
         let is_regular = |row: &[u32]| {
             text[row[width - 1] as usize] == self.dialect.newline && (row[width - 1] - row[0]) as usize > width
         };
-        if width == 1 || ends.len() != count * width || !ends.chunks_exact(width).all(is_regular) {
+        if width == 1 || count == 0 || ends.len() != count * width || !ends.chunks_exact(width).all(is_regular) {
             return false;
         }
         rows.lines.extend(0..count as u32);
         for (cells, pick) in rows.columns.iter_mut().zip(&self.picks) {
             let (super::Cells::Text(spans), &Some(column)) = (cells, pick) else { continue };
-            spans.extend((0..count).map(|row| {
-                let at = row * width + column;
-                Span { start: if at == 0 { 0 } else { ends[at - 1] + 1 }, end: ends[at] }
-            }));
+            spans.extend((column == 0).then(|| Span { start: 0, end: ends[0] }));
+            let (before, own) =
+                if column == 0 { (&ends[width - 1..], &ends[width..]) } else { (&ends[column - 1..], &ends[column..]) };
+            spans.extend(
+                (0..count - spans.len()).map(|row| Span { start: before[row * width] + 1, end: own[row * width] }),
+            );
             if column + 1 == width {
                 spans.iter_mut().for_each(|span| span.end -= u32::from(text[span.end as usize - 1] == b'\r'));
             }
@@ -188,6 +190,15 @@ impl Delimited {
 
 /// The places of two bytes in a text.
 fn positions(text: &[u8], bytes: [u8; 2]) -> Vec<u32> {
+    // Newer processors count and clear bits in one instruction.
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || find_positions(text, bytes),
+    )
+}
+
+#[inline(always)]
+fn find_positions(text: &[u8], bytes: [u8; 2]) -> Vec<u32> {
     let [a, b] = bytes.map(u8x16::splat);
     let (blocks, tail) = text.as_chunks::<64>();
     let (mut found, mut count) = (vec![0; text.len() / 4 + 64], 0);

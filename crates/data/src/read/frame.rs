@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
-use arrow_schema::DataType;
+use arrow_array::RecordBatch;
 
-use super::parquet_file::{spell, typed};
-use super::{Blocks, Cells, Kind, Opened, Rows, Selection, Span, Wanted};
+use super::arrays::cells;
+use super::{Blocks, Opened, Rows, Selection, Wanted};
 use crate::{Error, Result};
 
 const BLOCK_ROWS: usize = 8192;
@@ -61,48 +59,9 @@ impl Blocks for FrameRows {
         let lines = (0..batch.num_rows() as u32).collect();
         let mut rows = Rows { lines, first_line: *first_line, ..Rows::default() };
         for (pick, &kind) in self.selection.picks.iter().zip(&self.selection.kinds) {
-            let cells = pick.map(|column| cells(batch.column(column), kind, &mut rows)).transpose()?;
+            let cells = pick.map(|column| cells(batch.column(column), kind, &mut rows.text)).transpose()?;
             rows.columns.push(cells.unwrap_or_default());
-        }
-        if u32::try_from(rows.text.len()).is_err() {
-            return Err(Error::Data(format!("{BLOCK_ROWS} rows hold more than 4 GB of text")));
         }
         Ok(Some(rows))
     }
-}
-
-fn cells(array: &dyn Array, kind: Kind, rows: &mut Rows) -> Result<Cells> {
-    if let Some(text) = texts(array) {
-        // Unlike in Parquet, a null here may have any bytes under it.
-        let nulls = array.logical_nulls();
-        let cell = |row| if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { "" } else { text(row) };
-        return Ok(Cells::Text((0..array.len()).map(|row| rows.append(cell(row).as_bytes())).collect()));
-    } else if let Some(cells) = if kind == Kind::Text { None } else { typed(array) } {
-        return Ok(cells);
-    }
-    let mut start = rows.text.len();
-    let ends = spell(array, &mut rows.text)?.into_iter();
-    Ok(Cells::Text(ends.map(|end| Span::from(std::mem::replace(&mut start, end)..end)).collect()))
-}
-
-/// The values of a column in any of Arrow's layouts for text.
-fn texts<'a>(array: &'a dyn Array) -> Option<Box<dyn Fn(usize) -> &'a str + 'a>> {
-    macro_rules! values {
-        ($array:expr) => {{
-            let array = $array;
-            Box::new(move |row| array.value(row))
-        }};
-    }
-    Some(match array.data_type() {
-        DataType::Utf8 => values!(array.as_string::<i32>()),
-        DataType::LargeUtf8 => values!(array.as_string::<i64>()),
-        DataType::Utf8View => values!(array.as_string_view()),
-        DataType::Dictionary(..) if array.as_any_dictionary().values().is_empty() => Box::new(|_| ""),
-        DataType::Dictionary(..) => {
-            let (text, keys) =
-                (texts(array.as_any_dictionary().values())?, array.as_any_dictionary().normalized_keys());
-            Box::new(move |row| text(keys[row]))
-        }
-        _ => return None,
-    })
 }

@@ -2,16 +2,22 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::json_shape::Shape;
 use super::lines::{Split, Text, filled_lines};
 use super::{Cells, Opened, Role, Rows, Selection, Source, Span, Wanted};
 use crate::{Error, Result};
 
 /// Fields that are looked at when choosing columns, against records that use their keys as data.
 pub(super) const MAX_FIELDS: usize = 10_000;
+
+/// The most shapes of records that are kept for a block, and the most lines that are looked at to find them.
+const SHAPES: usize = 6;
+const SHAPE_TRIES: usize = 32;
 
 pub(super) const EXTENSIONS: [&str; 3] = ["jsonl", "ndjson", "json"];
 
@@ -109,12 +115,21 @@ impl Split for JsonLines {
         let (mut text, mut unescaped) = (std::mem::take(&mut rows.text), Vec::new());
         let valid = simdutf8::basic::from_utf8(&text).ok();
         let (mut found, mut spans) = (vec![None; self.picks.len()], vec![Span::default(); self.picks.len()]);
+        let (mut shapes, mut tries) = (Vec::<Shape>::new(), 0..SHAPE_TRIES);
         for (line, place) in filled_lines(&text, self.newline) {
+            let fits = |shape: &Shape| {
+                spans.fill(Span::default());
+                shape.read(&text, place.clone(), &mut spans)
+            };
+            if shapes.iter().any(fits) {
+                rows.push(line, |column| spans[column]);
+                continue;
+            }
             found.fill(None);
             let fields = Fields { node: &self.root, found: &mut found, is_record: true };
             let parsed = match valid {
-                Some(valid) => fields.read(serde_json::Deserializer::from_str(&valid[place])),
-                None => fields.read(serde_json::Deserializer::from_slice(&text[place])),
+                Some(valid) => fields.read(serde_json::Deserializer::from_str(&valid[place.clone()])),
+                None => fields.read(serde_json::Deserializer::from_slice(&text[place.clone()])),
             };
             let mut cells = found.iter().zip(&mut spans);
             let parsed = parsed.and_then(|()| {
@@ -122,6 +137,10 @@ impl Split for JsonLines {
                     cell(raw.unwrap_or("null"), &text, &mut unescaped).map(|cell| *span = cell)
                 })
             });
+            if parsed.is_ok() && valid.is_some() && shapes.len() < SHAPES && tries.next().is_some() {
+                let found = Vec::from_iter(found.iter().map(|raw| raw.map(|raw| place_in(&text, raw))));
+                shapes.extend(Shape::of(&text, place, &found));
+            }
             match parsed {
                 Ok(()) => rows.push(line, |column| spans[column]),
                 Err(e) => rows.reject(line, invalid(&e)),
@@ -149,10 +168,15 @@ pub(super) fn invalid(error: &serde_json::Error) -> String {
     format!("invalid JSON: {}", error.to_string().replace("line 1 ", ""))
 }
 
+fn place_in(text: &[u8], raw: &str) -> Range<usize> {
+    let start = (raw.as_ptr() as usize).wrapping_sub(text.as_ptr() as usize);
+    start..start.wrapping_add(raw.len())
+}
+
 /// The cell of a value that lies in `text`. A number keeps its digits, whatever their count.
 #[inline]
 fn cell(raw: &str, text: &[u8], unescaped: &mut Vec<u8>) -> serde_json::Result<Span> {
-    let start = (raw.as_ptr() as usize).wrapping_sub(text.as_ptr() as usize);
+    let start = place_in(text, raw).start;
     Ok(match raw.as_bytes() {
         b"null" => Span::default(),
         [b'"', inner @ .., _] if !inner.contains(&b'\\') => (start + 1..start + raw.len() - 1).into(),

@@ -1,10 +1,12 @@
 //! Reading tables in every format as the same blocks of cells, from any number of threads at once.
 
+mod arrays;
 mod columns;
 mod delimited;
 mod dialect;
 mod frame;
 mod json_lines;
+mod json_shape;
 mod lines;
 mod messages;
 mod number;
@@ -28,6 +30,7 @@ pub use lines::head;
 pub(crate) use messages::Decoder;
 pub use messages::Record;
 pub use number::{NoNumber, parse_number};
+pub(crate) use rows::retain;
 pub use rows::{Cells, Reject, Rows, Span};
 pub use source::{ColumnRef, Condition, Format, Header, Scalar, Source};
 pub use stream::{KafkaSource, RedisSource, Sasl, Start, secret};

@@ -1,13 +1,11 @@
-//! A Parquet file on disk or in S3, one row group at a time, and its columns as plain values.
+//! A Parquet file on disk or in S3, one row group at a time.
 
 use std::io::Cursor;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::*;
-use arrow_array::{Array, RecordBatch, downcast_integer_array};
-use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -17,10 +15,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::Cells;
-use crate::digits::append_integer;
 use crate::storage::Input;
-use crate::time::{DAY, show};
 use crate::{Error, Result};
 
 pub(crate) struct ParquetFile {
@@ -120,103 +115,4 @@ impl ChunkReader for Fetched {
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
         if length == 0 { Ok(Bytes::new()) } else { Ok(self.from(start, length)?.slice(..length)) }
     }
-}
-
-/// A column of numbers or times in its own form, if it is one.
-pub(super) fn typed(array: &dyn Array) -> Option<Cells> {
-    fn all<T: ArrowPrimitiveType, V: Copy>(array: &dyn Array, null: V, value: impl Fn(T::Native) -> V) -> Vec<V> {
-        let mut values: Vec<V> = array.as_primitive::<T>().values().iter().map(|&x| value(x)).collect();
-        if let Some(nulls) = array.nulls() {
-            values.iter_mut().zip(nulls).filter(|(_, valid)| !valid).for_each(|(value, _)| *value = null);
-        }
-        values
-    }
-    const NULL: i64 = Cells::NULL;
-    Some(match array.data_type() {
-        DataType::Int32 => Cells::Ints(all::<Int32Type, _>(array, NULL, i64::from)),
-        DataType::Int64 => Cells::Ints(all::<Int64Type, _>(array, NULL, |x| x)),
-        DataType::Float32 => Cells::Floats(all::<Float32Type, _>(array, f64::NAN, f64::from)),
-        DataType::Float64 => Cells::Floats(all::<Float64Type, _>(array, f64::NAN, |x| x)),
-        DataType::Date32 => {
-            Cells::Times { millis: all::<Date32Type, _>(array, NULL, |x| i64::from(x) * DAY), utc: false }
-        }
-        DataType::Timestamp(unit, zone) => {
-            let millis = match unit {
-                TimeUnit::Second => all::<TimestampSecondType, _>(array, NULL, |x| x.saturating_mul(1000)),
-                TimeUnit::Millisecond => all::<TimestampMillisecondType, _>(array, NULL, |x| x),
-                TimeUnit::Microsecond => all::<TimestampMicrosecondType, _>(array, NULL, |x| x.div_euclid(1000)),
-                TimeUnit::Nanosecond => all::<TimestampNanosecondType, _>(array, NULL, |x| x.div_euclid(1_000_000)),
-            };
-            Cells::Times { millis, utc: zone.is_some() }
-        }
-        _ => return None,
-    })
-}
-
-/// Appends a column's values to `text`, and returns where each ends. A null is empty, and a list is JSON.
-pub(super) fn spell(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<usize>> {
-    fn each(array: &dyn Array, text: &mut Vec<u8>, write: impl Fn(usize, &mut Vec<u8>)) -> Vec<usize> {
-        let nulls = array.nulls();
-        let end = |row| {
-            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
-                write(row, text);
-            }
-            text.len()
-        };
-        (0..array.len()).map(end).collect()
-    }
-    let mut each_text =
-        |value: &dyn Fn(usize) -> String| each(array, text, |row, text| text.extend(value(row).bytes()));
-    Ok(match (array.data_type(), typed(array).filter(|_| !array.data_type().is_integer())) {
-        // Ids that a data frame turned into floats are whole numbers again.
-        (_, Some(Cells::Floats(values))) => {
-            each_text(&|row| if values[row].is_nan() { String::new() } else { values[row].to_string() })
-        }
-        (_, Some(Cells::Times { millis, utc })) => {
-            each_text(&|row| show(millis[row]).replace('Z', if utc { "Z" } else { "" }))
-        }
-        (DataType::Null, _) => vec![text.len(); array.len()],
-        (DataType::Boolean, _) => each_text(&|row| array.as_boolean().value(row).to_string()),
-        (DataType::Decimal128(..), _) => each_text(&|row| array.as_primitive::<Decimal128Type>().value_as_string(row)),
-        (DataType::FixedSizeBinary(16), _) => each_text(&|row| {
-            let hex: String =
-                array.as_fixed_size_binary().value(row).iter().map(|byte| format!("{byte:02x}")).collect();
-            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-        }),
-        (DataType::List(_), _) => {
-            let (lists, mut inner) = (array.as_list::<i32>(), Vec::new());
-            let starts = [vec![0], spell(lists.values(), &mut inner)?].concat();
-            each_text(&|row| {
-                let places = lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize;
-                serde_json::Value::from_iter(places.map(|i| String::from_utf8_lossy(&inner[starts[i]..starts[i + 1]])))
-                    .to_string()
-            })
-        }
-        (DataType::Utf8View, _) => {
-            let values = array.as_string_view();
-            each(array, text, |row, text| match values.views()[row] {
-                // A short value lies in its view, after the length. A copy of fixed size needs no call.
-                view if view as u32 <= 12 => {
-                    let end = text.len() + view as u32 as usize;
-                    text.extend_from_slice(&(view >> 32).to_le_bytes());
-                    text.truncate(end);
-                }
-                _ => text.extend_from_slice(values.value(row).as_bytes()),
-            })
-        }
-        (kind @ (DataType::Utf8 | DataType::Binary), _) => {
-            let (offsets, bytes) = match kind {
-                DataType::Utf8 => (array.as_string::<i32>().value_offsets(), array.as_string::<i32>().value_data()),
-                _ => (array.as_binary::<i32>().value_offsets(), array.as_binary::<i32>().value_data()),
-            };
-            // The reader gives a null no bytes.
-            let (base, first) = (text.len(), offsets[0] as usize);
-            text.extend_from_slice(&bytes[first..offsets[array.len()] as usize]);
-            offsets[1..].iter().map(|&end| base + end as usize - first).collect()
-        }
-        (other, _) => downcast_integer_array!(
-            array => each(array, text, |row, text| append_integer(text, array.value(row))),
-            _ => return Err(Error::Data(format!("columns of type {other} cannot be read")))
-        ),
-    })
 }

@@ -8,10 +8,11 @@ use arrow_schema::{DataType, Fields};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::Type;
 
-use super::parquet_file::{ParquetFile, spell, typed};
-use super::{Blocks, Cells, Kind, Opened, Rows, Share, Span, Wanted};
+use super::arrays::cells;
+use super::parquet_file::ParquetFile;
+use super::{Blocks, Cells, Kind, Opened, Rows, Share, Wanted};
 use crate::storage::Input;
-use crate::{Error, Result, lock};
+use crate::{Result, lock};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -117,21 +118,13 @@ impl ParquetRows {
                 Some((Place::Field(root, path), kind)) => {
                     let top: &ArrayRef = batch.column(self.roots.partition_point(|other| other < root));
                     let array = path.iter().fold(top, |array, &field| array.as_struct().column(field));
-                    match if *kind == Kind::Text { None } else { typed(array) } {
-                        Some(Cells::Times { millis, utc }) => Cells::Times { millis, utc: utc || self.is_int96(*root) },
-                        Some(cells) => cells,
-                        None => {
-                            let mut start = rows.text.len();
-                            let ends = spell(array, &mut rows.text)?.into_iter();
-                            Cells::Text(ends.map(|end| Span::from(std::mem::replace(&mut start, end)..end)).collect())
-                        }
+                    match cells(array, *kind, &mut rows.text)? {
+                        Cells::Times { millis, utc } => Cells::Times { millis, utc: utc || self.is_int96(*root) },
+                        cells => cells,
                     }
                 }
             };
             rows.columns.push(cells);
-        }
-        if u32::try_from(rows.text.len()).is_err() {
-            return Err(Error::Data(format!("{BATCH_ROWS} rows hold more than 4 GB of text")));
         }
         Ok(rows)
     }

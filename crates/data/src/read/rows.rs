@@ -155,17 +155,13 @@ impl Rows {
         for row in (0..self.len()).filter(|&row| !valid[row]) {
             self.reject(self.lines[row], "the text is not UTF-8".into());
         }
-        fn keep<T>(values: &mut Vec<T>, valid: &[bool]) {
-            let mut valid = valid.iter();
-            values.retain(|_| valid.next() == Some(&true));
-        }
-        keep(&mut self.lines, &valid);
+        retain(&mut self.lines, &valid);
         for cells in &mut self.columns {
             match cells {
                 Cells::Absent => {}
-                Cells::Text(spans) => keep(spans, &valid),
-                Cells::Ints(values) | Cells::Times { millis: values, .. } => keep(values, &valid),
-                Cells::Floats(values) => keep(values, &valid),
+                Cells::Text(spans) => retain(spans, &valid),
+                Cells::Ints(values) | Cells::Times { millis: values, .. } => retain(values, &valid),
+                Cells::Floats(values) => retain(values, &valid),
             }
         }
         Some(first)
@@ -183,4 +179,14 @@ impl Rows {
         }
         .map(Some)
     }
+}
+
+/// Keeps the values of a column whose rows are marked.
+pub(crate) fn retain<T: Copy>(values: &mut Vec<T>, is_kept: &[bool]) {
+    let mut kept = 0;
+    for (row, &is_kept) in is_kept.iter().enumerate().take(values.len()) {
+        values[kept] = values[row];
+        kept += usize::from(is_kept);
+    }
+    values.truncate(kept);
 }

@@ -7,7 +7,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int32Type};
 use rayon::prelude::*;
 
-use super::parquet_file::{ParquetFile, spell};
+use super::arrays::spell;
+use super::parquet_file::ParquetFile;
 use crate::storage::Input;
 use crate::{Error, Ids, Result};
 
@@ -27,10 +28,9 @@ impl Vectors {
 
     /// Appends a column, as text, to `ids`.
     pub fn append_ids(&self, column: &str, ids: &mut Ids) -> Result<()> {
-        let (mut text, mut start) = (Vec::new(), 0);
-        for end in spell(self.batch.column_by_name(column).ok_or_else(|| lacks(column))?, &mut text)? {
-            ids.push(&String::from_utf8_lossy(&text[std::mem::replace(&mut start, end)..end]));
-        }
+        let mut text = Vec::new();
+        let spans = spell(self.batch.column_by_name(column).ok_or_else(|| lacks(column))?, &mut text)?;
+        ids.extend(spans.iter().map(|span| String::from_utf8_lossy(&text[span.range()])));
         Ok(())
     }
 

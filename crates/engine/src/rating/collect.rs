@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 use recoflow_als::{Peers, Shards};
-use recoflow_data::log::{Account, Action, Event, Events, LogReader, NO_TIME};
+use recoflow_data::log::{Account, Events, LogReader, NO_TIME};
+use recoflow_data::read::Span;
 use recoflow_data::time::DAY;
 use recoflow_data::{Interner, Key, KeyBytes, SHARDS, Spelled};
 use serde::{Deserialize, Serialize};
@@ -32,34 +33,18 @@ pub(super) fn partition_of(hash: u64) -> usize {
     (hash >> (64 - PARTITIONS.ilog2())) as usize
 }
 
-/// An event with ids of type `Id`: keys while it travels, and numbers once it has arrived.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, packed)]
-pub(super) struct Record<Id = u32> {
-    pub user: Id,
-    pub item: Id,
-    /// The time above, the action in the lowest byte.
-    pub stamp: i64,
-    pub amount: f32,
-}
-
-impl<Id: Pod> Record<Id> {
-    #[inline(always)]
-    pub fn time(&self) -> i64 {
-        self.stamp >> 8
-    }
-
-    #[inline(always)]
-    pub fn action(&self) -> Action {
-        Action(self.stamp as u8)
-    }
-}
-
 /// The events of one block that go to one thread.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Packet {
     #[serde(with = "raw")]
-    records: Vec<Record<Key>>,
+    users: Vec<Key>,
+    #[serde(with = "raw")]
+    items: Vec<Key>,
+    #[serde(with = "raw")]
+    stamps: Vec<i64>,
+    /// These two are empty if no event of the block has an amount other than one, or an id.
+    #[serde(with = "raw")]
+    amounts: Vec<f32>,
     #[serde(with = "raw")]
     event_ids: Vec<u64>,
     long_ids: KeyBytes,
@@ -76,12 +61,13 @@ mod raw {
     }
 }
 
-/// A [`Record`] while it waits, without the amount that few logs have.
+/// An event while it waits, without the amount and the id that few logs have.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Waiting {
     pub user: u32,
     pub item: u32,
+    /// The time above, the action in the lowest byte.
     pub stamp: i64,
 }
 
@@ -131,21 +117,25 @@ pub(super) fn run(team: &Team, reader: &LogReader, scratch: &Path, memory: usize
 /// Sorts a block's events into a packet for each thread that owns some of their users.
 #[inline(never)]
 fn address(block: &Events, owners: &[u32; PARTITIONS], threads: usize) -> Vec<(usize, Packet)> {
-    let expected = block.events.len() / threads * 9 / 8 + 8;
-    let empty = |to| (to, Packet { records: Vec::with_capacity(expected), ..Packet::default() });
-    let mut packets: Vec<(usize, Packet)> = (0..threads).map(empty).collect();
-    // In a pass of its own, so that no store below waits for a hash to learn its address.
-    let owner = |event: &Event| owners[partition_of(Spelled::new(&block.text, event.user.range()).hash())];
-    let addressees: Vec<u32> = block.events.iter().map(owner).collect();
-    for (event, &to) in block.events.iter().zip(&addressees) {
-        let (_, Packet { records, long_ids, .. }) = &mut packets[to as usize];
-        let user = long_ids.key(Spelled::new(&block.text, event.user.range()));
-        let item = long_ids.key(Spelled::new(&block.text, event.item.range()));
-        records.push(Record { user, item, stamp: event.time << 8 | i64::from(event.action.0), amount: event.amount });
-    }
-    block.ids.iter().zip(&addressees).for_each(|(&id, &to)| packets[to as usize].1.event_ids.push(id));
-    packets.retain(|(_, packet)| !packet.records.is_empty());
-    packets
+    let spelled = |span: Span| Spelled::new(&block.text, span.range());
+    let hashes: Vec<u64> = block.users.iter().map(|&user| spelled(user).hash()).collect();
+    let mut rows_for = Vec::from_iter((0..threads).map(|_| Vec::with_capacity(hashes.len() / threads * 9 / 8 + 8)));
+    hashes.iter().enumerate().for_each(|(row, &hash)| rows_for[owners[partition_of(hash)] as usize].push(row));
+
+    let has_amounts = block.amounts.iter().fold(false, |any, &amount| any | (amount != 1.0));
+    let packet = |rows: &[usize]| {
+        let (mut long_ids, rows) = (KeyBytes::default(), || rows.iter().copied());
+        let item = |row: usize| spelled(block.items[row]);
+        Packet {
+            users: rows().map(|row| long_ids.key(spelled(block.users[row]), || hashes[row])).collect(),
+            items: rows().map(|row| long_ids.key(item(row), || item(row).hash())).collect(),
+            stamps: rows().map(|row| block.times[row] << 8 | i64::from(block.actions[row].0)).collect(),
+            amounts: if has_amounts { rows().map(|row| block.amounts[row]).collect() } else { Vec::new() },
+            event_ids: if block.ids.is_empty() { Vec::new() } else { rows().map(|row| block.ids[row]).collect() },
+            long_ids,
+        }
+    };
+    rows_for.iter().enumerate().filter(|(_, rows)| !rows.is_empty()).map(|(to, rows)| (to, packet(rows))).collect()
 }
 
 struct Collector {
@@ -180,25 +170,26 @@ impl Collector {
 
     fn store(&mut self, packet: &Packet) -> io::Result<()> {
         let [users, items, places] = &mut self.scratch;
-        self.users.number_all(packet.records.iter().map(|record| record.user), &packet.long_ids, users);
-        self.items.number_all(packet.records.iter().map(|record| record.item), &packet.long_ids, items);
+        self.users.number_all(&packet.users, &packet.long_ids, users);
+        self.items.number_all(&packet.items, &packet.long_ids, items);
         places.clear();
-        places.extend(packet.records.iter().map(|record| partition_of(packet.long_ids.hash(record.user)) as u32));
-        for (i, (record, &place)) in packet.records.iter().zip(&*places).enumerate() {
+        places.extend(packet.users.iter().map(|&user| partition_of(packet.long_ids.hash(user)) as u32));
+        let events = users.iter().zip(&*items).zip(&packet.stamps).zip(&*places);
+        for (i, (((&user, &item), &stamp), &place)) in events.enumerate() {
             let Partition { records, amounts, event_ids } = &mut self.partitions[place as usize];
             if let Some(&id) = packet.event_ids.get(i) {
                 event_ids.push_at(records.len(), id, 0, &mut self.spool)?;
             }
-            if record.amount != 1.0 {
-                amounts.push_at(records.len(), record.amount, 1.0, &mut self.spool)?;
+            if let Some(&amount) = packet.amounts.get(i).filter(|&&amount| amount != 1.0) {
+                amounts.push_at(records.len(), amount, 1.0, &mut self.spool)?;
             }
-            records.push(Waiting { user: users[i], item: items[i], stamp: record.stamp }, &mut self.spool)?;
+            records.push(Waiting { user, item, stamp }, &mut self.spool)?;
         }
-        self.count_days(&packet.records);
+        self.count_days(&packet.stamps);
         Ok(())
     }
 
-    fn count_days(&mut self, records: &[Record<Key>]) {
+    fn count_days(&mut self, stamps: &[i64]) {
         self.days.resize(DAYS as usize, [0; 2]);
         let mut count = |time: i64, events: usize| {
             if time != NO_TIME {
@@ -207,14 +198,10 @@ impl Collector {
             }
         };
         // Most logs are in order of time, so most packets lie within one day.
-        let (first, last) = records
-            .iter()
-            .fold((i64::MAX, i64::MIN), |(first, last), record| (first.min(record.time()), last.max(record.time())));
-        if first / DAY == last / DAY {
-            count(last, records.len())
-        } else {
-            records.iter().for_each(|record| count(record.time(), 1))
-        }
+        let times = stamps.iter().map(|stamp| stamp >> 8);
+        let (first, last) =
+            times.clone().fold((i64::MAX, i64::MIN), |(first, last), time| (first.min(time), last.max(time)));
+        if first / DAY == last / DAY { count(last, stamps.len()) } else { times.for_each(|time| count(time, 1)) }
     }
 
     fn check(&mut self) -> Result<()> {

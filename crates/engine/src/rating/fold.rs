@@ -1,13 +1,13 @@
 //! One partition's events become rows of ratings: sorted by user and item, added up in tallies, and rated.
 
 use std::collections::BTreeMap;
+use std::mem::replace;
 
 use recoflow_als::Csr;
 use recoflow_data::log::{Account, NO_TIME, Rule, Sum, Tally};
 
 use super::AsOf;
-use super::collect::Record;
-use super::source::Source;
+use super::source::{Record, Source};
 
 /// A partition with more events than this, as a very busy user makes, is folded a slice at a time.
 const SLICE: usize = 1 << 19;
@@ -53,43 +53,49 @@ impl Source<'_> {
             pairs: cut.pairs,
             row: Vec::new(),
         };
-        let (rater, mut tally) = (rule.at(cut.as_of.time), Tally::default());
+        let rater = rule.at(cut.as_of.time);
         // For each user and item: the tally of the slices so far, its number of events, and the latest one's time.
         let mut merged = BTreeMap::<[u32; 2], (Tally, usize, i64)>::new();
         let account = self.read(settings, cut, buffers, if in_slices { SLICE } else { usize::MAX }, |records| {
             let time = |event: &Record| if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
-            for events in records.chunk_by(|a, b| (a.user == b.user) & (a.item == b.item)) {
-                let first = &events[0];
-                if events.len() == 1 && !in_slices {
-                    out.push(
-                        [first.user, first.item],
-                        rater.sum_of_one(first.action(), time(first), first.amount),
-                        1,
-                        time(first),
-                    );
-                    continue;
-                }
-                tally.clear();
-                let mut latest = NO_TIME;
+            let ends = pair_ends(records);
+            let pairs = ends.iter().scan(0, |start, &end| Some(&records[replace(start, end as usize)..end as usize]));
+            if !in_slices {
+                let sums = rater.sums(records, &ends, |event| (event.action(), time(event), event.amount));
+                let latest = |events: &[Record]| events.iter().map(time).max().unwrap_or(NO_TIME);
+                return pairs.zip(sums).for_each(|(events, sum)| {
+                    out.push([events[0].user, events[0].item], sum, events.len(), || latest(events))
+                });
+            }
+            for events in pairs {
+                let (tally, count, latest) =
+                    merged.entry([events[0].user, events[0].item]).or_insert((Tally::default(), 0, NO_TIME));
                 for event in events {
                     tally.add(settings, event.action(), time(event), cut.as_of.time, event.amount);
-                    latest = latest.max(time(event));
-                }
-                if in_slices {
-                    let pair = merged.entry([first.user, first.item]).or_insert((Tally::default(), 0, NO_TIME));
-                    pair.0.merge(&tally);
-                    (pair.1, pair.2) = (pair.1 + events.len(), pair.2.max(latest));
-                } else {
-                    out.push([first.user, first.item], rater.sum(&tally), events.len(), latest);
+                    (*count, *latest) = (*count + 1, time(event).max(*latest));
                 }
             }
         })?;
-        merged.iter().for_each(|(&pair, (tally, events, latest))| out.push(pair, rater.sum(tally), *events, *latest));
+        merged
+            .iter()
+            .for_each(|(&pair, (tally, events, latest))| out.push(pair, rater.sum(tally), *events, || *latest));
         out.skip_to(self.users.len());
         out.part.rows.values_mut().iter_mut().zip(out.sums).for_each(|(rating, sum)| *rating = rater.rating(sum));
         // A copy has no spare capacity.
         Ok(Part { rows: out.part.rows.clone(), account, ..out.part })
     }
+}
+
+/// Where the events of each user and item end, in sorted records.
+fn pair_ends(records: &[Record]) -> Vec<u32> {
+    let (mut ends, mut count) = (vec![0; records.len()], 0);
+    for (two, end) in records.windows(2).zip(1..) {
+        ends[count] = end;
+        count += usize::from((two[0].user != two[1].user) | (two[0].item != two[1].item));
+    }
+    ends.truncate(count);
+    ends.extend((!records.is_empty()).then_some(records.len() as u32));
+    ends
 }
 
 /// Builds a part from ratings that come in order of user and item.
@@ -105,14 +111,14 @@ struct Rows {
 
 impl Rows {
     #[inline(always)]
-    fn push(&mut self, [user, item]: [u32; 2], sum: Option<Sum>, events: usize, latest: i64) {
+    fn push(&mut self, [user, item]: [u32; 2], sum: Option<Sum>, events: usize, latest: impl Fn() -> i64) {
         let Some(sum) = sum else { return };
         if self.part.rows.rows() < user as usize {
             self.skip_to(user as usize);
         }
         match self.pairs {
             Pairs::All => self.keep(item, sum, events),
-            _ => self.row.push((item, sum, events, latest)),
+            _ => self.row.push((item, sum, events, latest())),
         }
     }
 

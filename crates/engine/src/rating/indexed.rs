@@ -8,10 +8,10 @@ use recoflow_als::{Peers, Shards};
 use recoflow_data::Ids;
 use recoflow_data::log::{Account, Deed, RatingSettings, Rule};
 
-use super::collect::{Record, partition_of};
+use super::collect::partition_of;
 use super::fold::Part;
 use super::held::{Held, Waits};
-use super::source::Source;
+use super::source::{Record, Source};
 use super::{Cut, Events, Rated, prune};
 use crate::{Result, Team};
 

@@ -2,7 +2,7 @@
 
 use recoflow_data::log::NO_TIME;
 
-use super::collect::Record;
+use super::source::Record;
 
 /// Keeps the earliest of the records that have the same event id, user, item and action, and returns how many went.
 ///

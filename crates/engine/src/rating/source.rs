@@ -3,11 +3,34 @@
 use std::io;
 use std::ops::Range;
 
-use recoflow_data::log::{Account, NO_TIME, RatingSettings};
+use bytemuck::{Pod, Zeroable};
+use recoflow_data::log::{Account, Action, NO_TIME, RatingSettings};
 
-use super::collect::{Record, Waiting};
+use super::collect::Waiting;
 use super::held::Waits;
 use super::{Cut, screen};
+
+/// An event of a partition: its user's row there, and its item's column.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed(4))]
+pub(super) struct Record {
+    pub user: u32,
+    pub item: u32,
+    stamp: i64,
+    pub amount: f32,
+}
+
+impl Record {
+    #[inline(always)]
+    pub fn time(&self) -> i64 {
+        self.stamp >> 8
+    }
+
+    #[inline(always)]
+    pub fn action(&self) -> Action {
+        Action(self.stamp as u8)
+    }
+}
 
 pub(super) struct Source<'a> {
     /// Its place among all partitions.
@@ -93,29 +116,29 @@ fn drop_outside(records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
     account.drop_rows("after the as-of time", late as u64);
 }
 
-/// Sorts by user and then item: a counting sort for each digit of the item, and one for the user.
+/// Sorts by user and then item: a counting sort for each digit of the two together.
 fn sort(records: &mut Vec<Record>, spare: &mut Vec<Record>, users: usize) {
-    if records.len() < 512 {
+    // A table of ratings that we wrote is in order already.
+    if records.len() < 512 || records.is_sorted_by_key(|record| (record.user, record.item)) {
         return records.sort_unstable_by_key(|record| (record.user, record.item));
     }
-    let bits = 32 - records.iter().fold(1, |all, record| all | record.item).leading_zeros();
-    let digit = bits.div_ceil(bits.div_ceil(11));
+    let item_bits = 32 - records.iter().fold(1, |all, record| all | record.item).leading_zeros();
+    let bits = item_bits + users.next_power_of_two().ilog2();
+    let digit = bits.div_ceil(bits.div_ceil(records.len().ilog2().clamp(10, 13) + 1));
+    let mut places = vec![0u32; 1 << digit];
+    spare.resize(records.len(), Record::zeroed());
     for shift in (0..bits).step_by(digit as usize) {
-        count_into(records, spare, 1 << digit, |record| (record.item >> shift) as usize & ((1 << digit) - 1));
+        let key = |record: &Record| {
+            ((u64::from(record.user) << item_bits | u64::from(record.item)) >> shift) as usize & ((1 << digit) - 1)
+        };
+        places.fill(0);
+        records.iter().for_each(|record| places[key(record)] += 1);
+        places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+        for record in records.iter() {
+            let place = &mut places[key(record)];
+            spare[*place as usize] = *record;
+            *place += 1;
+        }
+        std::mem::swap(records, spare);
     }
-    count_into(records, spare, users, |record| record.user as usize);
-}
-
-#[inline(always)]
-fn count_into(records: &mut Vec<Record>, spare: &mut Vec<Record>, keys: usize, key: impl Fn(&Record) -> usize) {
-    let mut places = vec![0usize; keys];
-    records.iter().for_each(|record| places[key(record)] += 1);
-    places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
-    spare.resize(records.len(), bytemuck::Zeroable::zeroed());
-    for record in records.iter() {
-        let place = &mut places[key(record)];
-        spare[*place] = *record;
-        *place += 1;
-    }
-    std::mem::swap(records, spare);
 }
