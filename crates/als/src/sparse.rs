@@ -65,6 +65,14 @@ impl Csr {
         matrix
     }
 
+    /// `places` has the row and the column of each of `values`, in order of row.
+    pub fn from_sorted(rows: usize, places: &[[u32; 2]], values: Vec<f32>) -> Self {
+        let mut offsets = vec![0; rows + 1];
+        places.iter().zip(1..).for_each(|(&[row, _], end)| offsets[row as usize + 1] = end);
+        (0..rows).for_each(|row| offsets[row + 1] = offsets[row + 1].max(offsets[row]));
+        Csr { offsets, columns: places.iter().map(|&[_, column]| column).collect(), values }
+    }
+
     /// The rows of all the parts, in order. Each part is freed once it is copied.
     pub fn concat(parts: Vec<Csr>) -> Self {
         let (mut offsets, mut total) = (vec![0], 0);

@@ -24,15 +24,21 @@ pub(crate) fn digits(text: &[u8]) -> Option<i64> {
     rest.iter().try_fold(number, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
 }
 
-/// A number below 100,000,000 as eight digits, and how many of those are leading zeros. Takes no branch.
+/// A number below 100,000,000 as eight digits, the first lowest.
 #[inline(always)]
-pub(crate) fn eight_places(small: u32) -> ([u8; 8], usize) {
+pub(crate) fn eight_places(small: u32) -> u64 {
     let fours = u64::from(small / 10_000) | u64::from(small % 10_000) << 32;
     let hundreds = ((fours * 10_486) >> 20) & 0x0000_007F_0000_007F;
     let pairs = (fours - 100 * hundreds) << 16 | hundreds;
     let tens = ((pairs * 103) >> 10) & 0x000F_000F_000F_000F;
     let word = (pairs - 10 * tens) << 8 | tens;
-    ((word | ZEROS).to_le_bytes(), (word | 1 << 56).trailing_zeros() as usize / 8)
+    word | ZEROS
+}
+
+/// Of [`eight_places`]. The last digit never counts.
+#[inline(always)]
+pub(crate) fn leading_zeros(places: u64) -> usize {
+    (places ^ ZEROS | 1 << 56).trailing_zeros() as usize / 8
 }
 
 #[cfg(test)]
@@ -44,10 +50,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200_000 {
             let number = random.i64(0..10i64.pow(18)) >> random.u32(..61);
-            let (mut text, (places, zeros)) =
-                (number.to_string().into_bytes(), eight_places((number % 100_000_000) as u32));
+            let (mut text, places) = (number.to_string().into_bytes(), eight_places((number % 100_000_000) as u32));
             assert_eq!(
-                (digits(&text), &places[zeros..]),
+                (digits(&text), &places.to_le_bytes()[leading_zeros(places)..]),
                 (Some(number), (number % 100_000_000).to_string().as_bytes())
             );
             let at = random.usize(..text.len());

@@ -1,132 +1,15 @@
-//! Numbering ids as they stream past. An id of up to seven bytes travels and is compared as one word.
+//! Numbering ids as they stream past.
 
 use std::hint::black_box;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Ids;
-use crate::digits::eight_digits;
+use crate::vectorised::mapped;
+use crate::{Ids, Key, KeyBytes, Spelled};
 
-const INLINE: usize = 7;
 /// A slot holds this many bytes of a long id.
 const ENDS: usize = 16;
-const LONG: u64 = 0xFF << 56;
-
-/// An id in a buffer.
-#[derive(Clone, Copy)]
-pub struct Spelled<'a> {
-    /// The id, and the rest of its buffer, which lets short ids be loaded and copied at a fixed width.
-    onwards: &'a [u8],
-    length: usize,
-}
-
-impl<'a> Spelled<'a> {
-    #[inline(always)]
-    pub fn new(buffer: &'a [u8], range: Range<usize>) -> Self {
-        Spelled { onwards: &buffer[range.start..], length: range.end - range.start }
-    }
-
-    #[inline(always)]
-    fn bytes(self) -> &'a [u8] {
-        &self.onwards[..self.length]
-    }
-
-    /// A short id's bytes with their number on top.
-    #[inline(always)]
-    fn short(self) -> Option<Key> {
-        if self.length > INLINE {
-            return None;
-        }
-        let word = match self.onwards.first_chunk() {
-            Some(eight) => u64::from_le_bytes(*eight) & ((1 << (8 * self.length)) - 1),
-            None => self.bytes().iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-        };
-        Some(Key(word | (self.length as u64) << 56))
-    }
-
-    #[inline(always)]
-    pub fn hash(self) -> u64 {
-        match self.short() {
-            Some(key) => mix(key.0),
-            None if self.length <= 16 => {
-                let [first, last] = [0, self.length - 8]
-                    .map(|at| bytemuck::pod_read_unaligned::<u64>(&self.onwards[at..][..8]).to_le());
-                mix(mix(first ^ self.length as u64).wrapping_add(last))
-            }
-            None => xxh3_64(self.bytes()),
-        }
-    }
-}
-
-#[inline(always)]
-fn mix(x: u64) -> u64 {
-    let x = (x ^ (x >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    let x = (x ^ (x >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    x ^ (x >> 32)
-}
-
-/// A short id itself, or the place of a long one in a [`KeyBytes`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Key(u64);
-
-impl Key {
-    #[inline(always)]
-    fn long(start: usize, length: usize) -> Key {
-        Key(LONG | (length as u64) << 40 | start as u64)
-    }
-
-    /// The value of a short id that is a number with no leading zero.
-    #[inline(always)]
-    fn decimal(self) -> Option<usize> {
-        let spare = 64u32.wrapping_sub(8 * (self.0 >> 56) as u32);
-        let value = eight_digits((self.0 ^ 0x3030_3030_3030_3030).wrapping_shl(spare));
-        value.filter(|_| (8..64).contains(&spare) & (self.0 as u8 != b'0')).map(|value| value as usize)
-    }
-
-    #[inline(always)]
-    fn start(self) -> usize {
-        (self.0 & ((1 << 40) - 1)) as usize
-    }
-
-    #[inline(always)]
-    fn place(self) -> Option<Range<usize>> {
-        (self.0 >= LONG).then(|| self.start()..self.start() + usize::from((self.0 >> 40) as u16))
-    }
-}
-
-/// The long ids behind some keys, each followed by its hash.
-#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct KeyBytes(#[serde(with = "serde_bytes")] Vec<u8>);
-
-impl KeyBytes {
-    /// `hash` gives the id's hash, which a short id does not need.
-    #[inline(always)]
-    pub fn key(&mut self, id: Spelled<'_>, hash: impl FnOnce() -> u64) -> Key {
-        if let Some(key) = id.short() {
-            return key;
-        }
-        let key = Key::long(self.0.len(), id.length);
-        // A copy of fixed size needs no call.
-        match id.onwards.first_chunk::<48>().filter(|_| id.length <= 48) {
-            Some(padded) => self.0.extend_from_slice(padded),
-            None => self.0.extend_from_slice(id.bytes()),
-        }
-        self.0.truncate(key.start() + id.length);
-        self.0.extend_from_slice(&hash().to_le_bytes());
-        key
-    }
-
-    #[inline(always)]
-    pub fn hash(&self, key: Key) -> u64 {
-        match key.place() {
-            None => mix(key.0),
-            Some(place) => bytemuck::pod_read_unaligned::<u64>(&self.0[place.end..][..8]).to_le(),
-        }
-    }
-}
 
 /// The first and last eight bytes of a long id: all of it, if it has up to sixteen.
 #[inline(always)]
@@ -180,53 +63,49 @@ impl Interner {
         self.keys.is_empty()
     }
 
-    /// Replaces `numbers` by those of `keys`.
-    ///
     /// The tables outgrow the caches. So they are first read in loops that do nothing else, whose loads overlap.
-    pub fn number_all(&mut self, keys: &[Key], bytes: &KeyBytes, numbers: &mut Vec<u32>) {
+    pub fn number_all(&mut self, keys: &[Key], hashes: &[u64], bytes: &KeyBytes) -> Vec<u32> {
         if self.slots.len() > 1 << 14 {
-            self.bring_near(keys, bytes, numbers);
+            self.bring_near(hashes);
         }
-        numbers.clear();
-        match &self.by_value[..] {
-            [] => numbers.resize(keys.len(), u32::MAX),
+        let mut numbers = match &self.by_value[..] {
+            [] => vec![u32::MAX; keys.len()],
             by_value => {
                 // No id has the value zero, which so stands for all that are not known.
                 let place = |key: &Key| key.decimal().filter(|&value| value < by_value.len()).unwrap_or(0) as u32;
-                numbers.extend(keys.iter().map(place));
-                numbers.iter_mut().for_each(|number| *number = by_value[*number as usize].wrapping_sub(1));
+                mapped(keys, place).into_iter().map(|place| by_value[place as usize].wrapping_sub(1)).collect()
             }
-        }
-        for (&key, number) in keys.iter().zip(numbers).filter(|(_, number)| **number == u32::MAX) {
-            *number = match key.decimal() {
-                Some(value) => self.by_value(key, value),
-                None => self.probe(key, key.place().map_or(&[], |place| &bytes.0[place]), bytes.hash(key) as u32),
+        };
+        for (i, number) in numbers.iter_mut().enumerate().filter(|(_, number)| **number == u32::MAX) {
+            *number = match keys[i].decimal() {
+                Some(value) => self.by_value(keys[i], value),
+                None => self.probe(keys[i], bytes.bytes(keys[i]), hashes[i] as u32),
             };
         }
+        numbers
     }
 
-    /// Reads what the probes for `keys` will most likely need.
-    fn bring_near(&self, keys: &[Key], bytes: &KeyBytes, homes: &mut Vec<u32>) {
-        homes.clear();
-        homes.extend(keys.iter().map(|&key| self.home(bytes.hash(key) as u32) as u32));
+    /// Reads what the probes for these hashes will most likely need.
+    fn bring_near(&self, hashes: &[u64]) {
+        let homes = mapped(hashes, |&hash| self.home(hash as u32) as u32);
         let slots = |home: u32| [home, home + 1].map(|at| &self.slots[at as usize & (self.slots.len() - 1)]);
         black_box(
             homes.iter().map(|&home| slots(home)).fold(0, |seen, [first, next]| seen ^ first.number ^ next.number),
         );
         if self.long.len() > ENDS * self.filled {
-            let place = |(&key, &home): (&Key, &u32)| {
+            let place = |(&hash, &home): (&u64, &u32)| {
                 let slots = slots(home);
-                let place = slots[usize::from(slots[0].hash != bytes.hash(key) as u32)].key.place();
+                let place = slots[usize::from(slots[0].hash != hash as u32)].key.place();
                 place.map_or([0; 2], |place| [place.start, place.end - 1])
             };
-            let places: Vec<[usize; 2]> = keys.iter().zip(&*homes).map(place).collect();
+            let places: Vec<[usize; 2]> = hashes.iter().zip(&homes).map(place).collect();
             black_box(places.as_flattened().iter().fold(0, |seen, &at| seen ^ self.long[at]));
         }
     }
 
     #[inline]
     pub fn number(&mut self, id: Spelled<'_>) -> u32 {
-        let key = id.short().unwrap_or(Key(LONG));
+        let key = id.short().unwrap_or(Key::long(0, 0));
         match key.decimal() {
             Some(value) => self.by_value(key, value),
             None => self.probe(key, id.bytes(), id.hash() as u32),
@@ -303,8 +182,8 @@ impl Interner {
     pub fn into_ids(self) -> Ids {
         let mut ids = Ids::default();
         for key in self.keys {
-            let word = key.0.to_le_bytes();
-            let bytes = key.place().map_or_else(|| &word[..usize::from(word[7])], |place| &self.long[place]);
+            let (word, length) = key.spelling();
+            let bytes = key.place().map_or_else(|| &word[..length], |place| &self.long[place]);
             ids.push(&String::from_utf8_lossy(bytes));
         }
         ids

@@ -107,8 +107,35 @@ fn tallies_add_in_any_order_to_the_same_bits() {
         let mut merged = Tally::default();
         events.chunks(random.usize(1..20)).for_each(|some| merged.merge(&tally_of(some)));
         assert_eq!(merged, whole);
-        assert!(rule.at(as_of).sum(&whole).is_some_and(|sum| rule.at(as_of).rating(sum).is_finite()));
-        let (action, time, amount) = events[0];
-        assert_eq!(rule.at(as_of).sum_of_one(action, time, amount), rule.at(as_of).sum(&tally_of(&events[..1])));
+        assert!(rule.at(as_of).rating(&whole).is_some_and(f32::is_finite));
+    }
+}
+
+#[test]
+fn events_rated_in_bulk_get_the_bits_of_their_tallies() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let settings = RatingSettings {
+            half_life: Period(random.bool().then(|| random.i64(1..400 * DAY) >> random.u32(..20) | 1)),
+            caps: [("cart".into(), 0.5), ("view".into(), 2.0)].into(),
+            multiply_by_quantity: random.bool(),
+            ..RatingSettings::default()
+        };
+        let (rule, as_of) = (Rule::new(&settings).unwrap(), random.i64(-9_000..20_000) * DAY);
+        let kinds = ["view", "view", "buy", "cart", "uncart", "dislike"].map(|name| rule.actions.find(name).unwrap());
+        let actions = Vec::from_iter((0..300).map(|_| *kinds.get(random.usize(..7)).unwrap_or(&Action::RATED)));
+        let times = Vec::from_iter((0..300).map(|_| as_of + 1000 - (random.f64().powi(4) * 3e11) as i64));
+        let amounts = Vec::from_iter((0..300).map(|_| [1.0, 1.0, 2.5][random.usize(..3)]));
+        let ends = Vec::from_iter((1..=300).filter(|&end| end == 300 || random.u8(..3) > 0));
+
+        let (rater, mut start) = (rule.at(as_of), 0);
+        for (&end, rating) in ends.iter().zip(rater.ratings(&actions, &times, &amounts, &ends)) {
+            let (mut tally, run) = (Tally::default(), std::mem::replace(&mut start, end as usize)..end as usize);
+            run.clone().for_each(|at| tally.add(&settings, actions[at], times[at], as_of, amounts[at]));
+            assert_eq!(Some(rating).filter(|rating| !rating.is_nan()), rater.rating(&tally));
+            if let ([action], [time], [amount]) = (&actions[run.clone()], &times[run.clone()], &amounts[run]) {
+                assert_eq!(rater.rating_of_one(*action, *time, *amount), rater.rating(&tally));
+            }
+        }
     }
 }

@@ -90,7 +90,7 @@ impl Reckoner {
     }
 
     fn visit_of(&self, rater: &Rater<'_>, item: u32, pair: &Pair, as_of: i64) -> Option<Visit> {
-        let (rating, [first, latest, seen]) = (rater.rating(rater.sum(&pair.tally)?), pair.times?);
+        let (rating, [first, latest, seen]) = (rater.rating(&pair.tally)?, pair.times?);
         let is_seen = self.seen == u128::MAX
             || (pair.tally.is_rated() && self.makes_seen(Action::RATED.index()))
             || pair.tally.standing().any(|(action, _)| self.makes_seen(action));
@@ -112,10 +112,9 @@ impl Reckoner {
                 pair = summed;
             } else if deeds.len() == 1 {
                 let (time, makes_seen) = (self.time_of(deed), self.makes_seen(deed.action.index()));
-                let visit = |sum| {
-                    self.visit(deed.item, (rater.rating(sum), false), [time; 2], makes_seen.then_some(time), as_of)
-                };
-                visits.extend(rater.sum_of_one(deed.action, time, deed.amount).map(visit));
+                let visit =
+                    |rating| self.visit(deed.item, (rating, false), [time; 2], makes_seen.then_some(time), as_of);
+                visits.extend(rater.rating_of_one(deed.action, time, deed.amount).map(visit));
                 continue;
             } else {
                 pair.tally.clear();

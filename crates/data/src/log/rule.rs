@@ -1,17 +1,13 @@
-//! The rating rule: its settings, and the rating of a tally.
+//! The rating rule: its settings, and what they say of each action.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::actions::usual_weights;
-use super::tally::{ERA, Entry, UNIT, Worth};
-use super::{Action, Actions, Tally, arithmetic};
+use super::{Action, Actions, Rater};
 use crate::time::{DAY, Period};
 use crate::{Error, Result};
-
-/// A pair that is kept never decays below this, so that it stays liked or disliked.
-const SMALLEST: f64 = 1e-20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -92,7 +88,9 @@ pub struct Rule {
     pub settings: RatingSettings,
     pub actions: Actions,
     /// By action.
-    caps: Vec<f64>,
+    pub(super) caps: Vec<f64>,
+    /// For each action's byte, the weight of a lone event, or NaN if more than decay bears on it.
+    pub(super) lone_weights: Box<[f64; 256]>,
 }
 
 impl Rule {
@@ -106,7 +104,12 @@ impl Rule {
             }
             caps[actions.require(name, "caps")?.index()] = cap;
         }
-        Ok(Rule { settings: settings.clone(), actions, caps })
+        let lone_weights = Box::new(std::array::from_fn(|byte| {
+            let action = Action(byte as u8);
+            let is_plain = !action.is_undo() && caps.get(action.index()).is_some_and(|&cap| cap >= 1.0);
+            if is_plain { actions.weights[action.index()] } else { f64::NAN }
+        }));
+        Ok(Rule { settings: settings.clone(), actions, caps, lone_weights })
     }
 
     /// Whether there is a weighted action with this index.
@@ -125,133 +128,6 @@ impl Rule {
     }
 
     pub fn at(&self, as_of: i64) -> Rater<'_> {
-        let now = Worth::at(as_of, self.settings.half_life);
-        Rater { rule: self, as_of, half_lives: now.half_lives, per_unit: 1.0 / (now.mantissa as f64 * UNIT as f64) }
-    }
-}
-
-/// A rating before damping. Damping many in a loop of its own is much faster than each after its sum.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sum {
-    value: f64,
-    /// An explicit rating, which stands as it is.
-    is_given: bool,
-}
-
-impl Sum {
-    #[inline(always)]
-    fn given(rating: f32) -> Sum {
-        Sum { value: rating.into(), is_given: true }
-    }
-
-    #[inline(always)]
-    fn weighed(value: f64) -> Sum {
-        Sum { value, is_given: false }
-    }
-
-    pub fn is_liked(self) -> bool {
-        self.value > 0.0
-    }
-}
-
-/// The rule at an as-of time.
-pub struct Rater<'a> {
-    rule: &'a Rule,
-    as_of: i64,
-    half_lives: i64,
-    per_unit: f64,
-}
-
-impl Rater<'_> {
-    /// What a tally with no event after the as-of time adds up to. A pair whose events were all undone has no sum.
-    #[inline(always)]
-    pub fn sum(&self, tally: &Tally) -> Option<Sum> {
-        if let Some((_, rating)) = tally.rated {
-            return Some(Sum::given(rating));
-        }
-        let by_action = tally.entries.chunk_by(|a, b| a.action == b.action).filter_map(|eras| self.weigh(eras));
-        by_action.reduce(|a, b| a + b).map(Sum::weighed)
-    }
-
-    /// The sum of a tally of just this event, as most are, without building it.
-    #[inline(always)]
-    pub fn sum_of_one(&self, action: Action, time: i64, amount: f32) -> Option<Sum> {
-        self.alone(action, self.worth(time), amount)
-    }
-
-    /// The sums of consecutive runs of `events`, which end at `ends`. `deed` gives an event's action, time and amount.
-    ///
-    /// Each step has a loop of its own, so that the processor never has to guess whether a run goes on.
-    #[inline(always)]
-    pub fn sums<E>(&self, events: &[E], ends: &[u32], deed: impl Fn(&E) -> (Action, i64, f32)) -> Vec<Option<Sum>> {
-        let worths: Vec<Worth> = events.iter().map(|event| self.worth(deed(event).1)).collect();
-        let of_last = |&end: &u32| {
-            let (action, _, amount) = deed(&events[end as usize - 1]);
-            self.alone(action, worths[end as usize - 1], amount)
-        };
-        let mut sums: Vec<Option<Sum>> = ends.iter().map(of_last).collect();
-
-        let (mut longer, mut count, mut start) = (vec![[0; 2]; ends.len()], 0, 0);
-        for (&end, run) in ends.iter().zip(0..) {
-            longer[count] = [run, start];
-            (count, start) = (count + usize::from(end - start > 1), end);
-        }
-        let mut tally = Tally::default();
-        for &[run, start] in &longer[..count] {
-            tally.clear();
-            for at in start as usize..ends[run as usize] as usize {
-                match deed(&events[at]) {
-                    (Action::RATED, time, rating) => tally.rate((time, rating)),
-                    (action, _, amount) => tally.add_entry(Entry::of(&self.rule.settings, action, worths[at], amount)),
-                }
-            }
-            sums[run as usize] = self.sum(&tally);
-        }
-        sums
-    }
-
-    #[inline(always)]
-    fn worth(&self, time: i64) -> Worth {
-        Worth::at(time.min(self.as_of), self.rule.settings.half_life)
-    }
-
-    #[inline(always)]
-    fn alone(&self, action: Action, worth: Worth, amount: f32) -> Option<Sum> {
-        if action == Action::RATED {
-            return Some(Sum::given(amount));
-        }
-        self.weigh(&[Entry::of(&self.rule.settings, action, worth, amount)]).map(Sum::weighed)
-    }
-
-    /// What one action adds, unless all of it was undone.
-    #[inline(always)]
-    fn weigh(&self, eras: &[Entry]) -> Option<f64> {
-        let (mut events, mut units, mut undone, mut decayed) = (0u64, 0u64, 0u64, 0.0);
-        for entry in eras {
-            events += entry.events;
-            (units, undone) = (units.saturating_add(entry.units), undone.saturating_add(entry.undone));
-            // The floor keeps the sign of events that are very many half-lives old.
-            let exponent = (entry.era * ERA - self.half_lives).clamp(-800, 0);
-            // In halves, since converting 128 bits is a slow library call.
-            let sum = (entry.sum >> 64) as u64 as f64 * (1u128 << 64) as f64 + entry.sum as u64 as f64;
-            decayed += sum * f64::from_bits(((exponent + 1023) as u64) << 52);
-        }
-        if units <= undone {
-            return None;
-        }
-        let (action, rule) = (usize::from(eras[0].action), self.rule);
-        let count = if rule.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as i64 as f64 };
-        let mut kept = if undone == 0 { 1.0 } else { (units - undone) as f64 / units as f64 };
-        if kept * count > rule.caps[action] {
-            kept = rule.caps[action] / count;
-        }
-        Some(rule.actions.weights[action] * self.per_unit * kept * decayed)
-    }
-
-    #[inline(always)]
-    pub fn rating(&self, Sum { value: total, is_given }: Sum) -> f32 {
-        let size =
-            if self.rule.settings.damping == Damping::Log { arithmetic::ln_1p(total.abs()) } else { total.abs() };
-        (if is_given | (total == 0.0) { total + 0.0 } else { size.clamp(SMALLEST, 1e30).copysign(total) }) as f32
+        Rater::new(self, as_of)
     }
 }

@@ -16,7 +16,7 @@ const MANTISSA_BITS: u8 = 31;
 pub(super) const UNIT: u64 = 1000;
 
 /// `2^(time / half-life)`, as whole half-lives and a mantissa.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, bytemuck::Zeroable)]
 pub(super) struct Worth {
     pub half_lives: i64,
     pub mantissa: u64,
@@ -26,11 +26,11 @@ impl Worth {
     #[inline(always)]
     pub fn at(time: i64, half_life: Period) -> Worth {
         let Some(half_life) = half_life.0 else { return Worth { half_lives: 0, mantissa: 1 << MANTISSA_BITS } };
-        let fraction = arithmetic::exp2(time.rem_euclid(half_life) as f64 / half_life as f64);
-        Worth {
-            half_lives: time.div_euclid(half_life),
-            mantissa: (fraction * f64::from(1u32 << MANTISSA_BITS)) as i64 as u64,
-        }
+        // Times have under 50 bits, so all but the second division is exact. Floats, unlike integers, divide in vectors.
+        let (time, half_life) = (time as f64, half_life as f64);
+        let (whole, half_lives) = arithmetic::floor(time / half_life);
+        let fraction = arithmetic::exp2((time - whole * half_life) / half_life);
+        Worth { half_lives, mantissa: arithmetic::floor(fraction * f64::from(1u32 << MANTISSA_BITS)).1 as u64 }
     }
 }
 

@@ -6,9 +6,10 @@ use arrow_array::{Array, StringViewArray, downcast_integer_array};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::{Cells, Kind, Span};
-use crate::digits::eight_places;
+use crate::digits::{eight_places, leading_zeros};
 use crate::spelling::uuid;
 use crate::time::{DAY, show};
+use crate::vectorised::mapped;
 use crate::{Error, Result};
 
 /// A column in the form that its `kind` allows. Text is appended to `text`.
@@ -131,39 +132,25 @@ fn bytes_of<'a>(array: &'a dyn Array) -> Option<Box<dyn Fn(usize) -> &'a [u8] + 
     })
 }
 
-/// Short values lie in their views, after the length. Each gets a slot, so that none waits for the one before.
+/// Short values lie in their views, after the length, so the views themselves can be the text.
 fn views(array: &StringViewArray, text: &mut Vec<u8>) -> Vec<Span> {
-    const INLINE: usize = 12;
-    if array.views().iter().fold(0, |longest, &view| longest.max(view as u32)) as usize > INLINE {
+    let lengths = mapped(array.views(), |&view| view as u32);
+    if lengths.iter().any(|&length| length > 12) {
         return (0..array.len()).map(|row| append(text, array.value(row))).collect();
     }
-    let (first, slots) = slots::<INLINE>(text, array.len());
-    let fill = |((slot, view), start): ((&mut [u8; INLINE], &u128), usize)| {
-        slot.copy_from_slice(&view.to_le_bytes()[4..]);
-        let start = first + start * INLINE;
-        Span::from(start..start + *view as u32 as usize)
-    };
-    slots.iter_mut().zip(array.views().iter()).zip(0..array.len()).map(fill).collect()
+    let first = append(text, array.views().inner().as_slice()).range().start + 4;
+    let span = |(row, &length): (usize, &u32)| Span::from(first + 16 * row..first + 16 * row + length as usize);
+    lengths.iter().enumerate().map(span).collect()
 }
 
-/// The same for numbers of up to eight digits, which stand at the end of their slots.
+/// Numbers of up to eight digits each stand at the end of a slot, so that none waits for the one before.
 fn integers<T: itoa::Integer + TryInto<u32>>(numbers: &[T], text: &mut Vec<u8>) -> Vec<Span> {
-    let small = |number: &T| (*number).try_into().unwrap_or(u32::MAX);
-    if numbers.iter().fold(0, |largest, number| largest.max(small(number))) >= 100_000_000 {
+    let small = mapped(numbers, |&number| number.try_into().unwrap_or(u32::MAX));
+    if small.iter().fold(false, |any, &number| any | (number >= 100_000_000)) {
         return numbers.iter().map(|&number| append(text, itoa::Buffer::new().format(number))).collect();
     }
-    let (first, slots) = slots::<8>(text, numbers.len());
-    let fill = |((slot, number), row): ((&mut [u8; 8], &T), usize)| {
-        let zeros;
-        (*slot, zeros) = eight_places(small(number));
-        Span::from(first + row * 8 + zeros..first + row * 8 + 8)
-    };
-    slots.iter_mut().zip(numbers).zip(0..numbers.len()).map(fill).collect()
-}
-
-/// Adds `count` slots of `N` bytes to `text`, and returns where they start.
-fn slots<const N: usize>(text: &mut Vec<u8>, count: usize) -> (usize, &mut [[u8; N]]) {
-    let first = text.len();
-    text.resize(first + count * N, 0);
-    (first, text[first..].as_chunks_mut().0)
+    let slots = mapped(&small, |&number| eight_places(number));
+    let first = append(text, bytemuck::cast_slice(&slots)).range().start;
+    let span = |(row, &slot): (usize, &u64)| Span::from(first + 8 * row + leading_zeros(slot)..first + 8 * row + 8);
+    slots.iter().enumerate().map(span).collect()
 }

@@ -9,6 +9,7 @@ use super::dialect::{self, Dialect, Field, Layout};
 use super::lines::{Split, Text};
 use super::{Opened, Rows, Selection, Source, Span, Wanted};
 use crate::Result;
+use crate::vectorised::vectorised;
 
 pub(super) const EXTENSIONS: [&str; 2] = ["csv", "tsv"];
 pub(super) const OPEN_QUOTE: &str = "a quote is not closed at the end of its field";
@@ -191,7 +192,7 @@ impl Delimited {
 /// The places of two bytes in a text.
 fn positions(text: &[u8], bytes: [u8; 2]) -> Vec<u32> {
     // Newer processors count and clear bits in one instruction.
-    pulp::Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || find_positions(text, bytes),
     )

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::time::{Clock, NoTime};
 
 /// A cell's place in its block's text.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, bytemuck::Zeroable)]
 pub struct Span {
     pub start: u32,
     pub end: u32,
@@ -182,7 +182,7 @@ impl Rows {
 }
 
 /// Keeps the values of a column whose rows are marked.
-pub(crate) fn retain<T: Copy>(values: &mut Vec<T>, is_kept: &[bool]) {
+pub fn retain<T: Copy>(values: &mut Vec<T>, is_kept: &[bool]) {
     let mut kept = 0;
     for (row, &is_kept) in is_kept.iter().enumerate().take(values.len()) {
         values[kept] = values[row];

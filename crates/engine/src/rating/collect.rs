@@ -8,9 +8,8 @@ use std::rc::Rc;
 use bytemuck::{Pod, Zeroable};
 use recoflow_als::{Peers, Shards};
 use recoflow_data::log::{Account, Events, LogReader, NO_TIME};
-use recoflow_data::read::Span;
 use recoflow_data::time::DAY;
-use recoflow_data::{Interner, Key, KeyBytes, SHARDS, Spelled};
+use recoflow_data::{Interner, Key, KeyBytes, Keys, SHARDS};
 use serde::{Deserialize, Serialize};
 
 use super::Timeline;
@@ -117,18 +116,19 @@ pub(super) fn run(team: &Team, reader: &LogReader, scratch: &Path, memory: usize
 /// Sorts a block's events into a packet for each thread that owns some of their users.
 #[inline(never)]
 fn address(block: &Events, owners: &[u32; PARTITIONS], threads: usize) -> Vec<(usize, Packet)> {
-    let spelled = |span: Span| Spelled::new(&block.text, span.range());
-    let hashes: Vec<u64> = block.users.iter().map(|&user| spelled(user).hash()).collect();
-    let mut rows_for = Vec::from_iter((0..threads).map(|_| Vec::with_capacity(hashes.len() / threads * 9 / 8 + 8)));
-    hashes.iter().enumerate().for_each(|(row, &hash)| rows_for[owners[partition_of(hash)] as usize].push(row));
+    let (users, items) = (Keys::new(&block.text, &block.users), Keys::new(&block.text, &block.items));
+    let mut rows_for =
+        Vec::from_iter((0..threads).map(|_| Vec::with_capacity(block.users.len() / threads * 9 / 8 + 8)));
+    users.hashes.iter().enumerate().for_each(|(row, &hash)| rows_for[owners[partition_of(hash)] as usize].push(row));
 
     let has_amounts = block.amounts.iter().fold(false, |any, &amount| any | (amount != 1.0));
     let packet = |rows: &[usize]| {
-        let (mut long_ids, rows) = (KeyBytes::default(), || rows.iter().copied());
-        let item = |row: usize| spelled(block.items[row]);
+        let mut long_ids = KeyBytes::default();
+        let (users, items) = (users.select(rows, &mut long_ids), items.select(rows, &mut long_ids));
+        let rows = || rows.iter().copied();
         Packet {
-            users: rows().map(|row| long_ids.key(spelled(block.users[row]), || hashes[row])).collect(),
-            items: rows().map(|row| long_ids.key(item(row), || item(row).hash())).collect(),
+            users,
+            items,
             stamps: rows().map(|row| block.times[row] << 8 | i64::from(block.actions[row].0)).collect(),
             amounts: if has_amounts { rows().map(|row| block.amounts[row]).collect() } else { Vec::new() },
             event_ids: if block.ids.is_empty() { Vec::new() } else { rows().map(|row| block.ids[row]).collect() },
@@ -145,7 +145,6 @@ struct Collector {
     spool: Spool,
     /// For each day, the number of events and the last one's time above [`NO_TIME`].
     days: Vec<[u64; 2]>,
-    scratch: [Vec<u32>; 3],
     failure: Option<io::Error>,
 }
 
@@ -157,7 +156,6 @@ impl Collector {
             partitions: (0..PARTITIONS).map(|_| Partition::default()).collect(),
             spool,
             days: Vec::new(),
-            scratch: Default::default(),
             failure: None,
         }
     }
@@ -169,14 +167,12 @@ impl Collector {
     }
 
     fn store(&mut self, packet: &Packet) -> io::Result<()> {
-        let [users, items, places] = &mut self.scratch;
-        self.users.number_all(&packet.users, &packet.long_ids, users);
-        self.items.number_all(&packet.items, &packet.long_ids, items);
-        places.clear();
-        places.extend(packet.users.iter().map(|&user| partition_of(packet.long_ids.hash(user)) as u32));
-        let events = users.iter().zip(&*items).zip(&packet.stamps).zip(&*places);
-        for (i, (((&user, &item), &stamp), &place)) in events.enumerate() {
-            let Partition { records, amounts, event_ids } = &mut self.partitions[place as usize];
+        let (bytes, hashes) = (&packet.long_ids, packet.long_ids.hashes(&packet.users));
+        let users = self.users.number_all(&packet.users, &hashes, bytes);
+        let items = self.items.number_all(&packet.items, &bytes.hashes(&packet.items), bytes);
+        let events = users.iter().zip(&items).zip(&packet.stamps).zip(&hashes);
+        for (i, (((&user, &item), &stamp), &hash)) in events.enumerate() {
+            let Partition { records, amounts, event_ids } = &mut self.partitions[partition_of(hash)];
             if let Some(&id) = packet.event_ids.get(i) {
                 event_ids.push_at(records.len(), id, 0, &mut self.spool)?;
             }

@@ -1,10 +1,10 @@
 //! One partition's events become rows of ratings: sorted by user and item, added up in tallies, and rated.
 
 use std::collections::BTreeMap;
-use std::mem::replace;
 
 use recoflow_als::Csr;
-use recoflow_data::log::{Account, NO_TIME, Rule, Sum, Tally};
+use recoflow_data::log::{Account, NO_TIME, Rule, Tally};
+use recoflow_data::read::retain;
 
 use super::AsOf;
 use super::source::{Record, Source};
@@ -39,50 +39,64 @@ pub(super) struct Part {
     pub account: Account,
 }
 
+/// A partition's pairs, in order of user and item.
+#[derive(Default)]
+struct Folded {
+    pairs: Vec<[u32; 2]>,
+    /// NaN for a pair that has none.
+    ratings: Vec<f32>,
+    /// These two are empty unless they are needed: each pair's number of events, and the latest one's time.
+    events: Vec<u32>,
+    latest: Vec<i64>,
+}
+
 impl Source<'_> {
     pub fn fold(&self, rule: &Rule, cut: &Cut, buffers: &mut [Vec<Record>; 2]) -> std::io::Result<Part> {
-        let (settings, events) = (&rule.settings, if self.is_in(cut) { self.events() } else { 0 });
-        let in_slices = events > SLICE && self.may_be_sliced(settings);
-
+        let (settings, rater, mut folded) = (&rule.settings, rule.at(cut.as_of.time), Folded::default());
         let counts_events = settings.min_user_items > 1 || settings.min_item_users > 1;
-        let rows = Csr::with_capacity(self.users.len(), events.min(SLICE));
-        let mut out = Rows {
-            part: Part { rows, events: Vec::new(), account: Account::default() },
-            sums: Vec::with_capacity(events.min(SLICE)),
-            counts_events,
-            pairs: cut.pairs,
-            row: Vec::new(),
-        };
-        let rater = rule.at(cut.as_of.time);
-        // For each user and item: the tally of the slices so far, its number of events, and the latest one's time.
-        let mut merged = BTreeMap::<[u32; 2], (Tally, usize, i64)>::new();
-        let account = self.read(settings, cut, buffers, if in_slices { SLICE } else { usize::MAX }, |records| {
-            let time = |event: &Record| if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
-            let ends = pair_ends(records);
-            let pairs = ends.iter().scan(0, |start, &end| Some(&records[replace(start, end as usize)..end as usize]));
-            if !in_slices {
-                let sums = rater.sums(records, &ends, |event| (event.action(), time(event), event.amount));
-                let latest = |events: &[Record]| events.iter().map(time).max().unwrap_or(NO_TIME);
-                return pairs.zip(sums).for_each(|(events, sum)| {
-                    out.push([events[0].user, events[0].item], sum, events.len(), || latest(events))
-                });
-            }
-            for events in pairs {
-                let (tally, count, latest) =
-                    merged.entry([events[0].user, events[0].item]).or_insert((Tally::default(), 0, NO_TIME));
-                for event in events {
-                    tally.add(settings, event.action(), time(event), cut.as_of.time, event.amount);
-                    (*count, *latest) = (*count + 1, time(event).max(*latest));
+        let time = |event: &Record| if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
+
+        let account = if self.events() > SLICE && self.may_be_sliced(settings) {
+            let mut merged = BTreeMap::<[u32; 2], (Tally, u32, i64)>::new();
+            let account = self.read(settings, cut, buffers, SLICE, |records| {
+                for events in records.chunk_by(|a, b| a.pair() == b.pair()) {
+                    let (tally, count, latest) =
+                        merged.entry(events[0].pair()).or_insert((Tally::default(), 0, NO_TIME));
+                    for event in events {
+                        tally.add(settings, event.action(), time(event), cut.as_of.time, event.amount);
+                        (*count, *latest) = (count.saturating_add(1), time(event).max(*latest));
+                    }
                 }
+            })?;
+            for (pair, (tally, events, latest)) in merged {
+                folded.pairs.push(pair);
+                folded.ratings.push(rater.rating(&tally).unwrap_or(f32::NAN));
+                folded.events.extend(counts_events.then_some(events));
+                folded.latest.push(latest);
             }
-        })?;
-        merged
-            .iter()
-            .for_each(|(&pair, (tally, events, latest))| out.push(pair, rater.sum(tally), *events, || *latest));
-        out.skip_to(self.users.len());
-        out.part.rows.values_mut().iter_mut().zip(out.sums).for_each(|(rating, sum)| *rating = rater.rating(sum));
-        // A copy has no spare capacity.
-        Ok(Part { rows: out.part.rows.clone(), account, ..out.part })
+            account
+        } else {
+            self.read(settings, cut, buffers, usize::MAX, |records| {
+                let (ends, times) = (pair_ends(records), Vec::from_iter(records.iter().map(time)));
+                let actions = Vec::from_iter(records.iter().map(Record::action));
+                let amounts = Vec::from_iter(records.iter().map(|record| record.amount));
+                folded.pairs = ends.iter().map(|&end| records[end as usize - 1].pair()).collect();
+                folded.ratings = rater.ratings(&actions, &times, &amounts, &ends);
+                let runs =
+                    [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| &times[start as usize..end as usize]);
+                if counts_events {
+                    folded.events = runs.clone().map(|times| times.len() as u32).collect();
+                }
+                if cut.pairs != Pairs::All {
+                    folded.latest =
+                        runs.map(|times| times.iter().fold(NO_TIME, |latest, &time| latest.max(time))).collect();
+                }
+            })?
+        };
+        if cut.pairs != Pairs::All {
+            folded.split_off_last(cut.pairs == Pairs::OnlyLast);
+        }
+        Ok(folded.into_part(self.users.len(), account))
     }
 }
 
@@ -91,57 +105,34 @@ fn pair_ends(records: &[Record]) -> Vec<u32> {
     let (mut ends, mut count) = (vec![0; records.len()], 0);
     for (two, end) in records.windows(2).zip(1..) {
         ends[count] = end;
-        count += usize::from((two[0].user != two[1].user) | (two[0].item != two[1].item));
+        count += usize::from(two[0].pair() != two[1].pair());
     }
     ends.truncate(count);
     ends.extend((!records.is_empty()).then_some(records.len() as u32));
     ends
 }
 
-/// Builds a part from ratings that come in order of user and item.
-struct Rows {
-    part: Part,
-    /// One for each entry of the part, whose ratings are filled in last.
-    sums: Vec<Sum>,
-    counts_events: bool,
-    pairs: Pairs,
-    /// The current user's items, sums, events and latest times, when not all will be kept.
-    row: Vec<(u32, Sum, usize, i64)>,
-}
-
-impl Rows {
-    #[inline(always)]
-    fn push(&mut self, [user, item]: [u32; 2], sum: Option<Sum>, events: usize, latest: impl Fn() -> i64) {
-        let Some(sum) = sum else { return };
-        if self.part.rows.rows() < user as usize {
-            self.skip_to(user as usize);
-        }
-        match self.pairs {
-            Pairs::All => self.keep(item, sum, events),
-            _ => self.row.push((item, sum, events, latest())),
+impl Folded {
+    /// Takes away the rating of each user's last pair, or all their other ratings.
+    fn split_off_last(&mut self, keeps_last: bool) {
+        let mut start = 0;
+        for pairs in self.pairs.chunk_by(|a, b| a[0] == b[0]) {
+            let own = start..start + pairs.len();
+            let has_others = own.clone().filter(|&at| !self.ratings[at].is_nan()).count() > 1;
+            let last = own.clone().filter(|&at| has_others && self.ratings[at] > 0.0).max_by_key(|&at| self.latest[at]);
+            own.filter(|&at| (Some(at) == last) != keeps_last).for_each(|at| self.ratings[at] = f32::NAN);
+            start += pairs.len();
         }
     }
 
-    #[inline(always)]
-    fn keep(&mut self, item: u32, sum: Sum, events: usize) {
-        self.part.rows.push(item, 0.0);
-        self.sums.push(sum);
-        if self.counts_events {
-            self.part.events.push(events.try_into().unwrap_or(u32::MAX));
+    fn into_part(mut self, users: usize, account: Account) -> Part {
+        if self.ratings.iter().fold(false, |any, rating| any | rating.is_nan()) {
+            let is_rated = Vec::from_iter(self.ratings.iter().map(|rating| !rating.is_nan()));
+            retain(&mut self.pairs, &is_rated);
+            retain(&mut self.ratings, &is_rated);
+            retain(&mut self.events, &is_rated);
+            self.ratings.shrink_to_fit();
         }
-    }
-
-    /// Ends the current user's row, and adds empty ones until there are `rows`.
-    fn skip_to(&mut self, rows: usize) {
-        let mut row = std::mem::take(&mut self.row);
-        let liked = row.iter().filter(|(_, sum, ..)| sum.is_liked() && row.len() > 1);
-        let last = liked.max_by_key(|(.., latest)| *latest).map(|(item, ..)| *item);
-        for (item, sum, events, _) in row.drain(..) {
-            if (Some(item) == last) == (self.pairs == Pairs::OnlyLast) {
-                self.keep(item, sum, events);
-            }
-        }
-        self.row = row;
-        (self.part.rows.rows()..rows).for_each(|_| self.part.rows.end_row());
+        Part { rows: Csr::from_sorted(users, &self.pairs, self.ratings), events: self.events, account }
     }
 }

@@ -22,6 +22,11 @@ pub(super) struct Record {
 
 impl Record {
     #[inline(always)]
+    pub fn pair(&self) -> [u32; 2] {
+        [self.user, self.item]
+    }
+
+    #[inline(always)]
     pub fn time(&self) -> i64 {
         self.stamp >> 8
     }
@@ -51,7 +56,7 @@ impl Source<'_> {
         self.waits.len(self.number)
     }
 
-    pub fn is_in(&self, cut: &Cut) -> bool {
+    fn is_in(&self, cut: &Cut) -> bool {
         self.number.is_multiple_of(cut.sample.max(1))
     }
 

@@ -54,7 +54,7 @@ fn digest<'scope>(
             changes.push((Change::Tick(Tick::Did(event.action)), 1));
             latest = latest.max(event.time);
         }
-        let standing = rule.at(0).sum(&tally).map(|sum| if sum.is_liked() { Tick::Fan } else { Tick::Critic });
+        let standing = rule.at(0).rating(&tally).map(|rating| if rating > 0.0 { Tick::Fan } else { Tick::Critic });
         changes.extend(standing.map(|tick| (Change::Tick(tick(latest.div_euclid(BUCKET))), 1)));
     })
 }

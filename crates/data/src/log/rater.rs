@@ -1,0 +1,134 @@
+//! The rule at an as-of time: from tallies, or straight from events, to ratings.
+
+use super::arithmetic::{ln_1p, power_of_two};
+use super::tally::{ERA, Entry, UNIT, Worth};
+use super::{Action, Damping, Rule, Tally};
+use crate::time::Period;
+use crate::vectorised::mapped;
+
+/// A pair that is kept never decays below this, so that it stays liked or disliked.
+const SMALLEST: f64 = 1e-20;
+
+#[derive(Clone, Copy)]
+pub struct Rater<'a> {
+    rule: &'a Rule,
+    half_life: Period,
+    is_damped: bool,
+    as_of: i64,
+    half_lives: i64,
+    per_unit: f64,
+}
+
+impl<'a> Rater<'a> {
+    pub(super) fn new(rule: &'a Rule, as_of: i64) -> Self {
+        let (half_life, is_damped) = (rule.settings.half_life, rule.settings.damping == Damping::Log);
+        let now = Worth::at(as_of, half_life);
+        Rater {
+            rule,
+            half_life,
+            is_damped,
+            as_of,
+            half_lives: now.half_lives,
+            per_unit: 1.0 / (now.mantissa as f64 * UNIT as f64),
+        }
+    }
+
+    /// The rating of a tally with no event after the as-of time. A pair whose events were all undone has none.
+    #[inline(always)]
+    pub fn rating(&self, tally: &Tally) -> Option<f32> {
+        tally.rated.map(|(_, rating)| rating).or_else(|| Some(self.damped(self.sum(tally)?)))
+    }
+
+    /// The rating of a tally of just this event, as most are, without building it.
+    #[inline(always)]
+    pub fn rating_of_one(&self, action: Action, time: i64, amount: f32) -> Option<f32> {
+        if action == Action::RATED {
+            return Some(amount + 0.0);
+        }
+        self.weigh(&[Entry::of(&self.rule.settings, action, self.worth(time), amount)]).map(|sum| self.damped(sum))
+    }
+
+    /// The ratings of consecutive runs of events, which end at `ends`, with NaN for a run that has none.
+    ///
+    /// All are first taken for lone, plain events, in loops without branches. Tallies then put the others right.
+    pub fn ratings(&self, actions: &[Action], times: &[i64], amounts: &[f32], ends: &[u32]) -> Vec<f32> {
+        if actions.len() == ends.len() && actions.iter().all(|&action| action == Action::RATED) {
+            return mapped(amounts, |amount| amount + 0.0);
+        }
+        // The loops get copies, which nothing that they write can change.
+        let rater = *self;
+        let worths = mapped(times, move |&time| rater.worth(time));
+        let decayed = mapped(&worths, move |&Worth { half_lives, mantissa }| {
+            let within = half_lives.rem_euclid(ERA);
+            (mantissa * UNIT) as i64 as f64 * power_of_two(within) * rater.decay(half_lives - within)
+        });
+        let (mut sums, mut others, mut count, mut start) = (vec![0.0; ends.len()], vec![[0; 2]; ends.len()], 0, 0);
+        for ((&end, sum), run) in ends.iter().zip(&mut sums).zip(0..) {
+            let first = start as usize;
+            *sum = self.rule.lone_weights[usize::from(actions[first].0)] * self.per_unit * decayed[first];
+            others[count] = [run, start];
+            (count, start) = (count + usize::from((end - start > 1) | sum.is_nan() | (amounts[first] != 1.0)), end);
+        }
+        let (mut tally, mut given) = (Tally::default(), Vec::new());
+        for [run, start] in others[..count].iter().map(|other| other.map(|at| at as usize)) {
+            tally.clear();
+            for at in start..ends[run] as usize {
+                match actions[at] {
+                    Action::RATED => tally.rate((times[at], amounts[at])),
+                    action => tally.add_entry(Entry::of(&self.rule.settings, action, worths[at], amounts[at])),
+                }
+            }
+            given.extend(tally.rated.map(|(_, rating)| (run, rating)));
+            sums[run] = self.sum(&tally).unwrap_or(f64::NAN);
+        }
+        let mut ratings = mapped(&sums, move |&sum| rater.damped(sum));
+        given.into_iter().for_each(|(run, rating)| ratings[run] = rating);
+        ratings
+    }
+
+    #[inline(always)]
+    fn worth(&self, time: i64) -> Worth {
+        Worth::at(time.min(self.as_of), self.half_life)
+    }
+
+    /// The floor keeps the sign of events that are very many half-lives old.
+    #[inline(always)]
+    fn decay(&self, half_lives: i64) -> f64 {
+        power_of_two((half_lives - self.half_lives).clamp(-800, 0))
+    }
+
+    #[inline(always)]
+    fn sum(&self, tally: &Tally) -> Option<f64> {
+        tally.entries.chunk_by(|a, b| a.action == b.action).filter_map(|eras| self.weigh(eras)).reduce(|a, b| a + b)
+    }
+
+    /// What one action adds, unless all of it was undone.
+    #[inline(always)]
+    fn weigh(&self, eras: &[Entry]) -> Option<f64> {
+        let (mut events, mut units, mut undone, mut decayed) = (0u64, 0u64, 0u64, 0.0);
+        for entry in eras {
+            events += entry.events;
+            (units, undone) = (units.saturating_add(entry.units), undone.saturating_add(entry.undone));
+            // In halves, since converting 128 bits is a slow library call.
+            let sum = (entry.sum >> 64) as u64 as f64 * (1u128 << 64) as f64 + entry.sum as u64 as f64;
+            decayed += sum * self.decay(entry.era * ERA);
+        }
+        if units <= undone {
+            return None;
+        }
+        let (action, rule) = (usize::from(eras[0].action), self.rule);
+        let count = if rule.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as i64 as f64 };
+        let mut kept = if undone == 0 { 1.0 } else { (units - undone) as f64 / units as f64 };
+        if kept * count > rule.caps[action] {
+            kept = rule.caps[action] / count;
+        }
+        Some(rule.actions.weights[action] * self.per_unit * kept * decayed)
+    }
+
+    /// NaN stays NaN.
+    #[inline(always)]
+    fn damped(&self, sum: f64) -> f32 {
+        let size = if self.is_damped { ln_1p(sum.abs()) } else { sum.abs() };
+        (if sum == 0.0 { 0.0 } else { size.clamp(SMALLEST, 1e30).copysign(sum) }) as f32
+    }
+}
