@@ -33,6 +33,7 @@ pub mod reference;
 mod side;
 mod simd;
 mod sparse;
+mod sweep;
 mod top;
 mod train;
 mod waves;

@@ -54,8 +54,8 @@ impl<'a> Block<'a> {
     }
 
     #[inline(always)]
-    pub fn columns_from(&self, i: usize) -> &'a [u32] {
-        &self.entries.columns[self.offsets[i]..]
+    pub fn columns(&self, rows: Range<usize>) -> &'a [u32] {
+        &self.entries.columns[self.offsets[rows.start]..self.offsets[rows.end]]
     }
 }
 
