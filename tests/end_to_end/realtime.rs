@@ -28,7 +28,8 @@ fn list(shelf: &Shelf, subject: Subject, id: &str) -> Option<Vec<String>> {
 }
 
 fn ranker(shelf: &Shelf) -> Ranker {
-    Ranker::from_bytes(&wait(shelf.blob(&wait(shelf.current()).unwrap().unwrap(), "ranker")).unwrap().unwrap()).unwrap()
+    Ranker::from_bytes(&wait(shelf.blob(&wait(shelf.current()).unwrap().unwrap(), Ranker::BLOB)).unwrap().unwrap())
+        .unwrap()
 }
 
 /// As the real-time layer and every server know them.

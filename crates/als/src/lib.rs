@@ -30,6 +30,7 @@ mod params;
 mod peers;
 #[cfg(feature = "reference")]
 pub mod reference;
+pub mod scored;
 mod side;
 mod simd;
 mod sparse;

@@ -6,6 +6,7 @@
 use rayon::prelude::*;
 
 use crate::multiply::{TILE_ROWS, column, product};
+use crate::scored::{Scored, keep_best};
 use crate::simd::{LINE, Lanes, Line, dispatch, floats, floats_mut};
 use crate::{Csr, Factors, Isa};
 
@@ -125,7 +126,8 @@ impl Catalog {
             }
             let mut lists = Csr::with_capacity(rows.len(), rows.len() * n);
             for leaders in leaders {
-                leaders.ranked().for_each(|(tie, score)| lists.push(self.candidates[tie as usize], score));
+                keep_best(&mut leaders.best, n);
+                leaders.best.iter().for_each(|best| lists.push(self.candidates[best.item() as usize], best.score()));
                 lists.end_row();
             }
             lists
@@ -177,8 +179,8 @@ struct Leaders {
     length: f64,
     /// No candidate that scores less can be listed.
     bar: f32,
-    /// Score above, tie order below, so that a larger key is a better candidate.
-    keys: Vec<u64>,
+    /// Each is named by its place in the order that breaks ties.
+    best: Vec<Scored>,
     /// The places still to be skipped, the nearest last.
     excluded: Vec<u32>,
 }
@@ -186,7 +188,7 @@ struct Leaders {
 impl Leaders {
     fn reset<'a>(&mut self, n: usize, length: f64, excluded: impl Iterator<Item = &'a u32>) {
         (self.n, self.length, self.bar) = (n, length, f32::MIN);
-        self.keys.clear();
+        self.best.clear();
         self.excluded.clear();
         self.excluded.extend(excluded);
         self.excluded.sort_unstable_by(|a, b| b.cmp(a));
@@ -203,32 +205,15 @@ impl Leaders {
         while passing != 0 {
             let lane = passing.trailing_zeros() as usize;
             passing &= passing - 1;
-            // Adding zero turns -0 into 0, which must tie with it.
-            let bits = (scores[lane] + 0.0).min(f32::MAX).to_bits();
-            let ordered = bits ^ (((bits as i32) >> 31) as u32 | 1 << 31);
-            self.keys.push(u64::from(ordered) << 32 | u64::from(!ties[lane]));
+            self.best.push(Scored::new(scores[lane].min(f32::MAX), ties[lane]));
         }
-        if self.keys.len() >= 2 * self.n {
+        if self.best.len() >= 2 * self.n {
             self.cut();
         }
     }
 
     fn cut(&mut self) {
-        let (_, last, _) = self.keys.select_nth_unstable_by(self.n - 1, |a, b| b.cmp(a));
-        self.bar = score_of(*last);
-        self.keys.truncate(self.n);
+        self.bar = self.best.select_nth_unstable_by(self.n - 1, |a, b| b.cmp(a)).1.score();
+        self.best.truncate(self.n);
     }
-
-    fn ranked(&mut self) -> impl Iterator<Item = (u32, f32)> {
-        if self.keys.len() > self.n {
-            self.cut();
-        }
-        self.keys.sort_unstable();
-        self.keys.iter().rev().map(|&key| (!(key as u32), score_of(key)))
-    }
-}
-
-fn score_of(key: u64) -> f32 {
-    let ordered = (key >> 32) as u32;
-    f32::from_bits(ordered ^ (((!ordered as i32) >> 31) as u32 | 1 << 31))
 }

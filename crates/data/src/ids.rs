@@ -73,15 +73,16 @@ impl Ids {
         rows.iter().map(|&i| self.get(i as usize)).collect()
     }
 
-    /// The rows by hash, and so by shard: the order of users and items everywhere in a job and in a model.
-    pub fn hash_order(&self) -> Vec<u32> {
+    /// The ids by hash, and so by shard, and the row that each had. That is the order of users and items everywhere.
+    pub fn in_hash_order(&self) -> (Ids, Vec<u32>) {
         // Plain words sort fastest: half of the hash, with the row below it.
         let mut keys: Vec<u64> = (0..self.len()).map(|i| self.hash(i) >> 32 << 32 | i as u64).collect();
         keys.sort_unstable();
         for tied in keys.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|tied| tied.len() > 1) {
             tied.sort_unstable_by_key(|&key| (self.hash(key as u32 as usize), self.get(key as u32 as usize)));
         }
-        keys.into_iter().map(|key| key as u32).collect()
+        let order = Vec::from_iter(keys.into_iter().map(|key| key as u32));
+        (self.select(&order), order)
     }
 
     /// The row of an id, in a list that is in hash order.

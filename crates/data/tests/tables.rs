@@ -1,11 +1,14 @@
 //! What is written comes back, however it is spelled and however it is shared out; what is damaged never panics.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use recoflow_data::log::roles::{ITEM, USER};
 use recoflow_data::read::{Origin, Share, Source, Table, Wanted};
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, Column, Format, Type};
 use recoflow_data::{Error, Ids, Result};
+use serde_json::value::RawValue;
 
 type Pairs = Vec<[String; 2]>;
 
@@ -127,4 +130,40 @@ fn damaged_files_never_panic() {
         }
         assert!(noticed > 300, "{format:?}: {noticed}");
     }
+}
+
+#[test]
+fn json_records_that_look_alike_are_read_as_the_library_reads_each() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    let values =
+        [r#""7""#, r#""a long id, of 用户: {}""#, r#""\"\u0041""#, "12", "-0.50", "0", "true", "null", r#""""#];
+    let record = |random: &mut Rng, is_first: bool| {
+        let [user, other, item] = [(); 3].map(|()| values[random.usize(..if is_first { 1 } else { values.len() })]);
+        let mut line = match random.u8(..3) {
+            0 => format!(r#"{{"user":{user},"item":{item}}}"#),
+            1 => format!(r#"{{"item": {item}, "a rather long key": {{"user": [{other}, 1]}}, "user": {user}}}"#),
+            _ => format!(r#"{{"user":{other},"user":{user},"n":{other}}}"#),
+        }
+        .into_bytes();
+        let at = random.usize(..line.len());
+        if !is_first && line[at].is_ascii() && random.u8(..4) == 0 {
+            line[at] = random.choice(*b"\"\\{}[],:.-0e \tx").unwrap();
+        }
+        String::from_utf8(line).unwrap()
+    };
+    let lines = Vec::from_iter((0..50_000).map(|line| record(&mut random, line < 20)));
+    let plainly = |line: &String| {
+        let fields: HashMap<String, &RawValue> = serde_json::from_str(line).ok()?;
+        let cell = |name: &str| match fields.get(name).map_or("null", |raw| raw.get()) {
+            "null" => Some(String::new()),
+            text if text.starts_with('"') => serde_json::from_str(text).ok(),
+            other => Some(other.to_owned()),
+        };
+        Some([cell("user")?, cell("item")?])
+    };
+    let (mut pairs, path) = (Vec::from_iter(lines.iter().filter_map(plainly)), folder.path().join("log.jsonl"));
+    pairs.sort();
+    std::fs::write(&path, lines.join("\n")).unwrap();
+    let rejects = lines.len() - pairs.len();
+    assert!(rejects > 1000 && read(&path, 1).unwrap() == (pairs, rejects));
 }

@@ -131,11 +131,8 @@ fn events_rated_in_bulk_get_the_bits_of_their_tallies() {
         let (rater, mut start) = (rule.at(as_of), 0);
         for (&end, rating) in ends.iter().zip(rater.ratings(&actions, &times, &amounts, &ends)) {
             let (mut tally, run) = (Tally::default(), std::mem::replace(&mut start, end as usize)..end as usize);
-            run.clone().for_each(|at| tally.add(&settings, actions[at], times[at], as_of, amounts[at]));
+            run.for_each(|at| tally.add(&settings, actions[at], times[at], as_of, amounts[at]));
             assert_eq!(Some(rating).filter(|rating| !rating.is_nan()), rater.rating(&tally));
-            if let ([action], [time], [amount]) = (&actions[run.clone()], &times[run.clone()], &amounts[run]) {
-                assert_eq!(rater.rating_of_one(*action, *time, *amount), rater.rating(&tally));
-            }
         }
     }
 }

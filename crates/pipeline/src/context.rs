@@ -10,7 +10,7 @@ use recoflow_publisher::{Generation, Shelf};
 
 use crate::job::{Emitted, Job, Outcome};
 use crate::upkeep::publish::store_error;
-use crate::{Error, Result, Settings, settings};
+use crate::{Error, Result, Settings, memory, settings};
 
 const MAX_THREADS: usize = 1024;
 
@@ -47,7 +47,7 @@ impl Context {
     }
 
     /// Works on this machine, as a team of one.
-    pub(crate) fn alone<T: Send>(&self, work: impl FnOnce(&Team) -> Result<T> + Send) -> Result<T> {
+    pub fn alone<T: Send>(&self, work: impl FnOnce(&Team) -> Result<T> + Send) -> Result<T> {
         self.pool.install(|| {
             let mut team = Team::alone(Arc::clone(&self.progress));
             team.fetch_budget = self.settings.cluster.memory.map_or(usize::MAX, |size| size.0);
@@ -112,6 +112,7 @@ pub(crate) fn load_model(team: &Team, folder: &Location, with_seen: bool) -> Res
     team.progress.begin("read model", 0);
     let mut model = Model::load(team, folder, with_seen)?;
     model.params.isa = settings::isa()?;
+    memory::give_back();
     Ok(model)
 }
 

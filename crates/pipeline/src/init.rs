@@ -37,16 +37,16 @@ fn sample(source: &Source, rating: &RatingSettings) -> recoflow_data::Result<(Ve
     while account.read < SAMPLE_ROWS
         && let Some(block) = next_block(&mut account)?
     {
-        account.used += block.events.len() as u64;
-        for event in block.events.iter().take(SHOWN_ROWS - events.len()) {
-            let [user, item] =
-                [event.user, event.item].map(|id| String::from_utf8_lossy(&block.text[id.range()]).into_owned());
+        account.used += block.users.len() as u64;
+        for row in 0..block.users.len().min(SHOWN_ROWS - events.len()) {
+            let [user, item] = [block.users[row], block.items[row]]
+                .map(|id| String::from_utf8_lossy(&block.text[id.range()]).into_owned());
             let (action, is_rating) =
-                (rule.actions.describe(event.action), event.action == recoflow_data::log::Action::RATED);
+                (rule.actions.describe(block.actions[row]), block.actions[row] == recoflow_data::log::Action::RATED);
             let amount = if is_rating {
-                format!(" {}", event.amount)
-            } else if event.amount != 1.0 {
-                format!(" × {}", event.amount)
+                format!(" {}", block.amounts[row])
+            } else if block.amounts[row] != 1.0 {
+                format!(" × {}", block.amounts[row])
             } else {
                 String::new()
             };
@@ -54,7 +54,7 @@ fn sample(source: &Source, rating: &RatingSettings) -> recoflow_data::Result<(Ve
                 user,
                 item,
                 action + &amount,
-                if event.time == NO_TIME { String::new() } else { time::show(event.time) },
+                if block.times[row] == NO_TIME { String::new() } else { time::show(block.times[row]) },
             ]);
         }
     }

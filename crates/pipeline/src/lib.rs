@@ -12,6 +12,7 @@ mod init;
 mod inspect;
 mod job;
 pub mod library;
+mod memory;
 mod ranked;
 mod rating;
 pub mod realtime;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Emit, Emitted};
 use crate::report::{RatingReport, Report};
-use crate::{Context, Error, Result, Settings};
+use crate::{Context, Error, Result, Settings, memory};
 
 /// Events beyond this many bytes wait in a file. While that fits the page cache, it is as fast as memory.
 const EVENT_MEMORY: usize = 128 << 20;
@@ -160,6 +160,7 @@ pub(crate) fn describe(
     as_of: Option<AsOf>,
     report: &mut Report,
 ) -> Result<Ratings> {
+    memory::give_back();
     let count = team.total(vec![ratings.matrix.entries()])?[0];
     if count == 0 {
         return Err(Error::Failed(why_empty(&account)));

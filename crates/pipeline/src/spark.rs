@@ -115,8 +115,8 @@ fn read_side(folder: &Location, side: &str, params: &Params) -> Result<(Ids, Fac
     let names: HashMap<&str, &str> = numbers.iter().zip(names.iter()).collect();
     let ids: Ids = ids.iter().map(|id| *names.get(id).unwrap_or(&id)).collect();
 
-    let order = ids.hash_order();
-    let repeats = order.windows(2).any(|pair| ids.get(pair[0] as usize) == ids.get(pair[1] as usize));
+    let (ids, order) = ids.in_hash_order();
+    let repeats = ids.iter().zip(ids.iter().skip(1)).any(|(id, next)| id == next);
     if ids.is_empty() || repeats || values.len() != ids.len() * params.rank || !values.iter().all(|x| x.is_finite()) {
         return Err(Error::Failed(format!(
             "{table} does not hold one row of {} finite numbers for each {side}",
@@ -125,7 +125,7 @@ fn read_side(folder: &Location, side: &str, params: &Params) -> Result<(Ids, Fac
     }
     let mut factors = Factors::zeros(ids.len(), params.rank);
     factors.fill(|i, row| row.copy_from_slice(&values[order[i] as usize * params.rank..][..params.rank]));
-    Ok((ids.select(&order), factors))
+    Ok((ids, factors))
 }
 
 /// Writes one side's factors and, unless Spark can hold its ids, a table of them. Returns the parts.

@@ -13,7 +13,7 @@ use crate::checkpoint::Checkpoints;
 use crate::holdout::Holdout;
 use crate::rating::RatingStep;
 use crate::report::{Iteration, Report, TrainingReport};
-use crate::{Error, Result, settings};
+use crate::{Error, Result, memory, settings};
 
 /// Validation scores lists of this length, for about this many users.
 const VALIDATION: (usize, usize) = (10, 20_000);
@@ -115,6 +115,7 @@ impl TrainingStep {
         })?;
         let (users, items) = best.map_or(trainer.finish(), |(_, users, items)| (users, items));
 
+        memory::give_back();
         let longest = (0..items.len()).map(|item| items.norm(item)).fold(0.0, f64::max);
         if team.gather(vec![longest])?.concat().iter().all(|&longest| longest < 1e-3) {
             report

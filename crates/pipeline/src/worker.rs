@@ -11,6 +11,7 @@ use recoflow_publisher::{Shelf, Ticket, Writer};
 use serde_json::Value;
 
 use crate::job::{Emitted, Job};
+use crate::memory::host_memory;
 use crate::upkeep::publish::store_error;
 use crate::{Context, Error, Result};
 
@@ -46,14 +47,6 @@ impl Context {
         let server = WorkerServer::bind(address, Secret::from_env(), self.threads(), memory)?;
         Ok(Worker { server, roots, stores, scratch: self.settings.dir().to_owned() })
     }
-}
-
-/// The memory of this host, or of this container if that is less.
-fn host_memory() -> usize {
-    let number_in =
-        |file: &str| std::fs::read_to_string(file).ok()?.split_whitespace().find_map(|word| word.parse::<usize>().ok());
-    let limits = [number_in("/proc/meminfo").map(|kilobytes| kilobytes * 1024), number_in("/sys/fs/cgroup/memory.max")];
-    limits.into_iter().flatten().min().unwrap_or(8 << 30)
 }
 
 impl Worker {

@@ -57,7 +57,7 @@ impl Recommender {
 
     /// Rayon's global threads would not survive a fork, so whatever may use several gets its own.
     fn on_threads<T: Send>(&self, threads: Option<usize>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        Context::new(Settings { threads, ..Settings::default() }, Arc::default())?.locally(|_| work())
+        Context::new(Settings { threads, ..Settings::default() }, Arc::default())?.alone(|_| work())
     }
 
     fn kept<'a, T: Send>(&self, cell: &'a OnceLock<T>, make: impl FnOnce() -> Result<T> + Send) -> Result<&'a T> {
@@ -126,7 +126,7 @@ impl Recommender {
     /// A list for each of `users`, in their order.
     pub fn recommend_all(&self, context: &Context, users: &[u32], wish: &Wish) -> Result<Csr> {
         let Model { params, ratings, .. } = &self.model;
-        context.locally(|team| {
+        context.alone(|team| {
             let rows = eligible(&ratings.items, ratings.items.tie_order(), wish.allow.as_deref(), &wish.deny);
             let catalog = Catalog::new(params.isa, &self.model.items, rows);
             let batch = |users| {

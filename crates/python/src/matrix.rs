@@ -34,7 +34,7 @@ impl Matrix {
         let values = self.values.bind(py).try_readonly()?;
         let (offsets, columns, values) = (offsets.as_slice()?, columns.as_slice()?, values.as_slice()?);
         let renumber = |team: &Team| renumbered(team, offsets, columns, values, self.width);
-        py.detach(|| Context::new(settings.clone(), Arc::default())?.locally(renumber)).map_err(raised)
+        py.detach(|| Context::new(settings.clone(), Arc::default())?.alone(renumber)).map_err(raised)
     }
 }
 
@@ -78,6 +78,6 @@ fn renumbered(team: &Team, offsets: &[i64], columns: &[i32], values: &[f32], wid
 
 fn in_hash_order(numbers: Vec<usize>) -> (Ids, Vec<usize>) {
     let ids: Ids = numbers.iter().map(usize::to_string).collect();
-    let order = ids.hash_order();
-    (ids.select(&order), order.iter().map(|&i| numbers[i as usize]).collect())
+    let (ids, order) = ids.in_hash_order();
+    (ids, order.iter().map(|&i| numbers[i as usize]).collect())
 }

@@ -107,7 +107,7 @@ impl Model {
             let known = &recommender.model.ratings.users;
             let rows = match users {
                 Some(users) => users.iter().filter_map(|id| known.find(id)).map(|row| row as u32).collect(),
-                None => context.locally(|_| Ok(known.tie_order()))?,
+                None => context.alone(|_| Ok(known.tie_order()))?,
             };
             recommender.recommend_all(context, &rows, &wish).map(|lists| (rows, lists))
         })?;

@@ -1,10 +1,10 @@
 //! The one rule of what may be listed, and the candidates that each source puts forward under it.
 
+use recoflow_als::scored::{Scored, keep_best};
 use recoflow_als::{Csr, Row};
 
 use crate::brief::{Brief, CLOSE_DEPTH};
 use crate::neighbours::row_of;
-use crate::scored::{Scored, keep_best};
 use crate::sums::{Sums, TINY};
 use crate::{Source, Visit, segments};
 

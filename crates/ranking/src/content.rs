@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use rayon::prelude::*;
+use recoflow_als::scored::{Scored, keep_best, push_best};
 use recoflow_als::{Csr, Peers};
 use recoflow_data::catalog::Item;
 
 use crate::Result;
 use crate::neighbours::tables;
-use crate::scored::{Scored, keep_best, push_best};
 use crate::sums::{Sums, TINY};
 
 pub(crate) const NEIGHBOURS: usize = 30;

@@ -1,6 +1,6 @@
 //! What one person did: from their events to visits, and the record of it that a generation keeps.
 
-use recoflow_data::log::{Action, Deed, NO_TIME, Rater, RatingSettings, Rule, Tally};
+use recoflow_data::log::{Action, Deed, NO_TIME, Rater, RatingSettings, Rule, Tally, run_ends};
 use recoflow_data::time::DAY;
 use serde::{Deserialize, Serialize};
 
@@ -60,14 +60,20 @@ impl Reckoner {
 
     fn add(&self, pair: &mut Pair, deeds: &[Deed], as_of: i64) {
         for deed in deeds {
-            let time = self.time_of(deed);
-            pair.tally.add(&self.rule.settings, deed.action, time, as_of, deed.amount);
-            if !deed.action.is_undo() {
-                let [first, latest, seen] = pair.times.unwrap_or([time, time, NO_TIME]);
-                let seen = if self.makes_seen(deed.action.index()) { seen.max(time) } else { seen };
-                pair.times = Some([first.min(time), latest.max(time), seen]);
-            }
+            pair.tally.add(&self.rule.settings, deed.action, self.time_of(deed), as_of, deed.amount);
         }
+        pair.times = self.times(pair.times, deeds);
+    }
+
+    /// [`Pair::times`], after some more events.
+    #[inline(always)]
+    fn times(&self, known: Option<[i64; 3]>, deeds: &[Deed]) -> Option<[i64; 3]> {
+        deeds.iter().filter(|deed| !deed.action.is_undo()).fold(known, |known, deed| {
+            let time = self.time_of(deed);
+            let [first, latest, seen] = known.unwrap_or([time, time, NO_TIME]);
+            let seen = if self.makes_seen(deed.action.index()) { seen.max(time) } else { seen };
+            Some([first.min(time), latest.max(time), seen])
+        })
     }
 
     #[inline(always)]
@@ -102,26 +108,35 @@ impl Reckoner {
     /// Both are in order of item.
     fn visits(&self, deeds: &[Deed], pairs: Vec<(u32, Pair)>, as_of: i64) -> Vec<Visit> {
         let (rater, mut visits) = (self.rule.at(as_of), Vec::with_capacity(deeds.len() + pairs.len()));
-        let (mut pairs, mut pair) = (pairs.into_iter().peekable(), Pair::default());
-        for deeds in deeds.chunk_by(|a, b| a.item == b.item) {
-            let deed = &deeds[0];
-            while let Some((item, pair)) = pairs.next_if(|(item, _)| *item < deed.item) {
+        let mut pairs = pairs.into_iter().peekable();
+        let ends = run_ends(deeds, |deed| deed.item);
+        let actions = Vec::from_iter(deeds.iter().map(|deed| deed.action));
+        let times = Vec::from_iter(deeds.iter().map(|deed| self.time_of(deed)));
+        let amounts = Vec::from_iter(deeds.iter().map(|deed| deed.amount));
+        let mut start = 0;
+        for (&end, rating) in ends.iter().zip(rater.ratings(&actions, &times, &amounts, &ends)) {
+            let deeds = &deeds[std::mem::replace(&mut start, end as usize)..end as usize];
+            let item = deeds[0].item;
+            while let Some((earlier, pair)) = pairs.next_if(|(other, _)| *other < item) {
+                visits.extend(self.visit_of(&rater, earlier, &pair, as_of));
+            }
+            let summed = pairs.next_if(|(other, _)| *other == item).map(|(_, pair)| pair);
+            if summed.is_some() || deeds.iter().any(|deed| deed.action.is_undo()) {
+                let mut pair = summed.unwrap_or_default();
+                self.add(&mut pair, deeds, as_of);
                 visits.extend(self.visit_of(&rater, item, &pair, as_of));
+            } else if let Some([first, latest, seen]) = self.times(None, deeds) {
+                // With nothing undone every event stands, so no tally is needed to tell which do.
+                let is_rated = deeds.iter().any(|deed| deed.action == Action::RATED);
+                let has_dislike = !is_rated && deeds.iter().any(|deed| self.rule.is_negative(deed.action.index()));
+                visits.push(self.visit(
+                    item,
+                    (rating, has_dislike),
+                    [first, latest],
+                    Some(seen).filter(|&at| at != NO_TIME),
+                    as_of,
+                ));
             }
-            if let Some((_, summed)) = pairs.next_if(|(item, _)| *item == deed.item) {
-                pair = summed;
-            } else if deeds.len() == 1 {
-                let (time, makes_seen) = (self.time_of(deed), self.makes_seen(deed.action.index()));
-                let visit =
-                    |rating| self.visit(deed.item, (rating, false), [time; 2], makes_seen.then_some(time), as_of);
-                visits.extend(rater.rating_of_one(deed.action, time, deed.amount).map(visit));
-                continue;
-            } else {
-                pair.tally.clear();
-                pair.times = None;
-            }
-            self.add(&mut pair, deeds, as_of);
-            visits.extend(self.visit_of(&rater, deed.item, &pair, as_of));
         }
         visits.extend(pairs.filter_map(|(item, pair)| self.visit_of(&rater, item, &pair, as_of)));
         visits

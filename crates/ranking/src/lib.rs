@@ -21,7 +21,6 @@ mod neighbours;
 mod person;
 mod pulse;
 mod ranker;
-mod scored;
 mod segments;
 pub mod settings;
 mod similar;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use recoflow_als::scored::{Scored, keep_best};
 use recoflow_als::{Csr, Factors, Row};
 
 use crate::arrange::{Rules, arrange};
@@ -9,7 +10,6 @@ use crate::brief::Brief;
 use crate::candidates::{Desk, FOLLOWERS};
 use crate::features::{self, Features};
 use crate::neighbours::row_of;
-use crate::scored::{Scored, keep_best};
 use crate::{Blend, Lesson, Person, Ranker, Ranking, Result, Source};
 
 /// The candidates of each source for a list of up to 100, in the order of [`Source`].

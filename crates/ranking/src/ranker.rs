@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
+use recoflow_als::scored::Scored;
 use recoflow_als::{Csr, Factors, Params, Row};
 use recoflow_data::catalog::{Item, User};
 use recoflow_data::log::{Action, Deed, RatingSettings};
 
 use crate::pulse::{self, LONGEST_GAP};
-use crate::scored::Scored;
 use crate::stock::Stock;
 use crate::survey::Stats;
 use crate::trends::Trends;

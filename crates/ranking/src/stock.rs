@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use recoflow_als::scored::{Scored, push_best};
 use recoflow_als::{Catalog, Csr};
 use recoflow_data::catalog::Item;
 
 use crate::Knowledge;
 use crate::content::{Index, NEIGHBOURS};
 use crate::neighbours::row_of;
-use crate::scored::{Scored, push_best};
 use crate::sums::Sums;
 
 /// Items that were added after the knowledge was, and are numbered after its own.

@@ -1,11 +1,11 @@
 //! Items that the same people liked: lately, and over the long run.
 
+use recoflow_als::scored::{Scored, push_best};
 use recoflow_als::{Csr, Peers, Row};
 
 use crate::Result;
 use crate::fade::fade;
 use crate::neighbours::{gathered, tables};
-use crate::scored::{Scored, push_best};
 use crate::sums::{Sums, TINY};
 
 /// The most items of one person that count. The work grows as its square.

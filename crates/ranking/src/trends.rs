@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use recoflow_als::scored::Scored;
 use recoflow_data::time::DAY;
 
 use crate::Knowledge;
 use crate::features::OF_ITEM;
-use crate::scored::Scored;
 use crate::segments;
 use crate::settings::Formula;
 use crate::stock::{Latecomers, Stock};

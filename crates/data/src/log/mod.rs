@@ -20,7 +20,7 @@ pub use actions::{Action, Actions};
 pub use events::{Events, NO_TIME};
 pub(crate) use filter::Filter;
 pub use messages::{Arrival, Arrivals, MessageReader};
-pub use rater::Rater;
+pub use rater::{Rater, run_ends};
 pub use reader::{Log, LogReader, PinnedSource};
 pub use rule::{Damping, RatingSettings, Rule};
 pub use tally::{Deed, Tally};

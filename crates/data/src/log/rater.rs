@@ -39,15 +39,6 @@ impl<'a> Rater<'a> {
         tally.rated.map(|(_, rating)| rating).or_else(|| Some(self.damped(self.sum(tally)?)))
     }
 
-    /// The rating of a tally of just this event, as most are, without building it.
-    #[inline(always)]
-    pub fn rating_of_one(&self, action: Action, time: i64, amount: f32) -> Option<f32> {
-        if action == Action::RATED {
-            return Some(amount + 0.0);
-        }
-        self.weigh(&[Entry::of(&self.rule.settings, action, self.worth(time), amount)]).map(|sum| self.damped(sum))
-    }
-
     /// The ratings of consecutive runs of events, which end at `ends`, with NaN for a run that has none.
     ///
     /// All are first taken for lone, plain events, in loops without branches. Tallies then put the others right.
@@ -131,4 +122,17 @@ impl<'a> Rater<'a> {
         let size = if self.is_damped { ln_1p(sum.abs()) } else { sum.abs() };
         (if sum == 0.0 { 0.0 } else { size.clamp(SMALLEST, 1e30).copysign(sum) }) as f32
     }
+}
+
+/// Where each run of events with the same key ends, for [`Rater::ratings`].
+#[inline(always)]
+pub fn run_ends<E, K: PartialEq>(events: &[E], key: impl Fn(&E) -> K) -> Vec<u32> {
+    let (mut ends, mut count) = (vec![0; events.len()], 0);
+    for (two, end) in events.windows(2).zip(1..) {
+        ends[count] = end;
+        count += usize::from(key(&two[0]) != key(&two[1]));
+    }
+    ends.truncate(count);
+    ends.extend((!events.is_empty()).then_some(events.len() as u32));
+    ends
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use recoflow_als::Csr;
-use recoflow_data::log::{Account, NO_TIME, Rule, Tally};
+use recoflow_data::log::{Account, NO_TIME, Rule, Tally, run_ends};
 use recoflow_data::read::retain;
 
 use super::AsOf;
@@ -77,7 +77,7 @@ impl Source<'_> {
             account
         } else {
             self.read(settings, cut, buffers, usize::MAX, |records| {
-                let (ends, times) = (pair_ends(records), Vec::from_iter(records.iter().map(time)));
+                let (ends, times) = (run_ends(records, Record::pair), Vec::from_iter(records.iter().map(time)));
                 let actions = Vec::from_iter(records.iter().map(Record::action));
                 let amounts = Vec::from_iter(records.iter().map(|record| record.amount));
                 folded.pairs = ends.iter().map(|&end| records[end as usize - 1].pair()).collect();
@@ -98,18 +98,6 @@ impl Source<'_> {
         }
         Ok(folded.into_part(self.users.len(), account))
     }
-}
-
-/// Where the events of each user and item end, in sorted records.
-fn pair_ends(records: &[Record]) -> Vec<u32> {
-    let (mut ends, mut count) = (vec![0; records.len()], 0);
-    for (two, end) in records.windows(2).zip(1..) {
-        ends[count] = end;
-        count += usize::from(two[0].pair() != two[1].pair());
-    }
-    ends.truncate(count);
-    ends.extend((!records.is_empty()).then_some(records.len() as u32));
-    ends
 }
 
 impl Folded {

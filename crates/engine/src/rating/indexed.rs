@@ -49,8 +49,7 @@ impl Events {
         let (items, columns) = all_items(team, &self.held)?;
         let erased: HashMap<u64, i64> = erased.iter().copied().collect();
         let number = |(thread, (held, columns)): (usize, (Held, Vec<u32>))| {
-            let order = held.users.hash_order();
-            let users = held.users.select(&order);
+            let (users, order) = held.users.in_hash_order();
             let (mut rows, mut places) = (vec![0; order.len()], Vec::<Place>::new());
             for (i, &user) in order.iter().enumerate() {
                 let (hash, number) = (users.hash(i), partition_of(users.hash(i)));
@@ -163,11 +162,7 @@ impl Indexed {
 
 /// The items that any thread of any worker has met, in hash order, and the place of each thread's among them.
 fn all_items(team: &Team, threads: &[Held]) -> Result<(Ids, Vec<Vec<u32>>)> {
-    let sorted = |thread: &Held| {
-        let order = thread.items.hash_order();
-        (thread.items.select(&order), order)
-    };
-    let threads: Vec<(Ids, Vec<u32>)> = threads.par_iter().map(sorted).collect();
+    let threads: Vec<(Ids, Vec<u32>)> = threads.par_iter().map(|thread| thread.items.in_hash_order()).collect();
     let mut all = threads.par_iter().map(|(ids, _)| ids.clone()).reduce(Ids::default, |a, b| a.union(&b));
     if team.count() > 1 {
         // The owners remove the repeats, so that nobody receives every worker's list.

@@ -183,7 +183,7 @@ impl Watcher {
 
     async fn load(&self, generation: String, summary: Option<Summary>) -> Result<Base> {
         let (hot, blob) =
-            (self.shelf.get(self.shelf.hot_key(&generation)).await?, self.shelf.blob(&generation, "ranker").await?);
+            (self.shelf.get(self.shelf.hot_key(&generation)).await?, self.shelf.blob(&generation, Ranker::BLOB).await?);
         let hot = hot.map_or(Ok(Vec::new()), |json| serde_json::from_slice::<Vec<String>>(&json));
         let (published_hot, is_bare) = (hot.map_err(|e| Error::unreadable("the hot list", e))?.into(), blob.is_none());
         let read = |blob: Vec<u8>| Ranker::from_bytes(&blob).map_err(|e| Error::unreadable("the ranker", e));

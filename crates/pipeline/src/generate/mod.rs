@@ -4,6 +4,7 @@ mod behaviour;
 mod products;
 
 use recoflow_data::Ids;
+use recoflow_data::spelling::uuid;
 use recoflow_data::storage::{Location, MANIFEST, Output};
 use recoflow_data::write::{self, Column, Format, Type};
 
@@ -63,10 +64,7 @@ impl Shop {
             ids.push(&match self.ids {
                 IdStyle::Number => (number + 1).to_string(),
                 IdStyle::Text => format!("{prefix}-{:08}", number + 1),
-                IdStyle::Uuid => {
-                    let hex = format!("{:032x}", self.random(prefix.as_bytes()[0], number.into()).u128(..));
-                    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-                }
+                IdStyle::Uuid => uuid(self.random(prefix.as_bytes()[0], number.into()).u128(..)),
             });
         }
         Column::Each(ids)

@@ -7,7 +7,7 @@ use recoflow_data::log::{Log, RatingSettings};
 use recoflow_data::read::{Frame, Source};
 use recoflow_data::storage::{Location, Manifest, Output};
 use recoflow_data::time;
-use recoflow_engine::{MODEL_MANIFEST, Model, ModelDetails, Ratings, Team};
+use recoflow_engine::{MODEL_MANIFEST, Model, ModelDetails, Ratings};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -44,11 +44,6 @@ fn in_memory(source: Source, frame: &Frame) -> Source {
 }
 
 impl Context {
-    /// Works on this context's threads.
-    pub fn locally<T: Send>(&self, work: impl FnOnce(&Team) -> Result<T> + Send) -> Result<T> {
-        self.alone(work)
-    }
-
     /// As `rate`, but nothing is written.
     pub fn ratings(&self, paths: &[String]) -> Result<(Ratings, Report)> {
         let (step, mut report) = (self.log_step(paths, None)?.0, Report::default());

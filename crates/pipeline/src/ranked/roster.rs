@@ -31,11 +31,6 @@ pub(super) struct Members {
     pub segments: Vec<u32>,
 }
 
-fn in_hash_order(ids: &Ids) -> (Ids, Vec<u32>) {
-    let order = ids.hash_order();
-    (ids.select(&order), order)
-}
-
 impl Roster {
     /// With a `shelf`, the changes that were made through the service count too.
     pub fn read(settings: &Settings, shelf: Option<&Shelf>) -> Result<Roster> {
@@ -79,7 +74,7 @@ impl Roster {
     /// The items of the log and of the table together, and the number there of each of the log's.
     pub(super) fn subjects(&self, team: &Team, logged: &Ids, similar: usize) -> Result<(Subjects, Vec<u32>)> {
         let table = self.items.as_deref().unwrap_or_default();
-        let (listed, order) = in_hash_order(&table.iter().map(|(id, _)| id).collect());
+        let (listed, order) = Ids::from_iter(table.iter().map(|(id, _)| id)).in_hash_order();
         let ids = logged.union(&listed);
         let described = |row: Option<usize>| row.map(|row| Arc::new(table[order[row] as usize].1.clone()));
         let items: Vec<_> = listed.find_all(&ids).map(described).collect();
@@ -100,7 +95,7 @@ impl Roster {
             .flat_map(|(users, segment)| users.iter().map(move |user| (user, segment)));
         let is_own = |hash: u64| own.contains(&shard_of(hash)) && !erased.contains(&hash);
         let (ids, segments): (Ids, Vec<u32>) = all.filter(|(user, _)| is_own(hash_id(user))).unzip();
-        let (ids, order) = in_hash_order(&ids);
+        let (ids, order) = ids.in_hash_order();
         Members { ids, segments: order.iter().map(|&row| segments[row as usize]).collect() }
     }
 

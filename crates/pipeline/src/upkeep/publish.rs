@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use recoflow_data::log::roles::{ITEM, USER};
 use recoflow_data::read::{Kind, Role};
-use recoflow_data::time;
 use recoflow_publisher::{Batch, Erasures, Generation, ListEncoder, Measures, RunOutcome, Shelf, Subject, wait};
 
 use super::gate::Candidate;
@@ -151,5 +150,5 @@ pub(super) fn follow_pointer(shelf: &Shelf) -> Result<()> {
 }
 
 pub(super) fn paused_since(time: i64) -> String {
-    format!("retrains are paused since the rollback at {}", time::show(time / 1000 * 1000))
+    format!("retrains are paused since the rollback at {}", super::to_the_second(time))
 }

@@ -1,7 +1,5 @@
 //! `run`, as its driver sees it: logs to published lists.
 
-use std::fs::File;
-
 use recoflow_data::read::Origin;
 use recoflow_data::storage::{Location, Output};
 use recoflow_data::write::TableOutput;
@@ -14,7 +12,7 @@ use crate::batch::finish_model;
 use crate::job::Job;
 use crate::ranked::Plan;
 use crate::report::{Quality, Report};
-use crate::service::data_folder::erase_files;
+use crate::service::data_folder::{erase_files, lock_model};
 use crate::{Context, Error, Result};
 
 impl Context {
@@ -90,9 +88,7 @@ impl Context {
 
     /// Swaps the model in, and erases from it those who were erased while it trained.
     fn replace_model(&self, swap: impl FnOnce() -> Result<()>, generation: &Generation<'_>) -> Result<()> {
-        // An erasure that is under way would write the old model back.
-        let turn = File::create(self.settings.dir().join("erasure.lock")).and_then(|file| file.lock().map(|()| file));
-        let turn = turn.map_err(|e| Error::Failed(format!("cannot lock the model: {e}")))?;
+        let turn = lock_model(self.settings.dir())?;
         swap()?;
         drop(turn);
         let erased = generation.erased_users().map_err(store_error)?;

@@ -1,14 +1,15 @@
 //! Choosing the best of many scores.
 
-use recoflow_als::Csr;
+use crate::Csr;
 
 /// A score and an item as one number, so that of two the larger has the higher score, or else the lower item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Scored(u64);
+pub struct Scored(u64);
 
 impl Scored {
     #[inline(always)]
     pub fn new(score: f32, item: u32) -> Scored {
+        // Adding zero turns -0 into 0, which must tie with it.
         let bits = (score + 0.0).to_bits();
         Scored(u64::from(bits ^ (((bits as i32) >> 31) as u32 | 1 << 31)) << 32 | u64::from(!item))
     }
@@ -25,7 +26,7 @@ impl Scored {
 }
 
 /// Keeps the `most` best, and puts them first to last.
-pub(crate) fn keep_best(scored: &mut Vec<Scored>, most: usize) {
+pub fn keep_best(scored: &mut Vec<Scored>, most: usize) {
     if scored.len() > most {
         scored.select_nth_unstable_by(most, |a, b| b.cmp(a));
         scored.truncate(most);
@@ -34,7 +35,7 @@ pub(crate) fn keep_best(scored: &mut Vec<Scored>, most: usize) {
 }
 
 /// Ends a row with the `most` best of `scored`, which it empties.
-pub(crate) fn push_best(table: &mut Csr, scored: &mut Vec<Scored>, most: usize) {
+pub fn push_best(table: &mut Csr, scored: &mut Vec<Scored>, most: usize) {
     keep_best(scored, most);
     scored.drain(..).for_each(|best| table.push(best.item(), best.score()));
     table.end_row();
