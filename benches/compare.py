@@ -6,12 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+from commands import commands
 from harness import Bench
+from limits import limits
 from ranking import blend, quality, retrain
 from rating import long_log, rate
 from realtime import replay, stream
+from shapes import avx2, public, scale, shapes
 from training import cluster, exact, ials, ranks, spark, top, train
-from whole import avx2, scale, shapes, whole
+from whole import whole
 
 
 def script(name: str, *args: object) -> None:
@@ -39,9 +42,9 @@ def python(bench: Bench) -> None:
 
 
 def main() -> None:
-    batch = (whole, train, shapes, avx2, scale, exact, ranks, spark, top, rate, long_log, cluster, blend, retrain)
-    generated = (*batch, publishing, serving, intake, stream, python)
-    groups = {group.__name__: group for group in (*generated, ials, quality, replay)}
+    batch = (whole, train, top, rate, shapes, avx2, scale, limits, commands, exact, ranks, spark, long_log, cluster)
+    generated = (*batch, blend, retrain, publishing, serving, intake, stream, python)
+    groups = {group.__name__: group for group in (*generated, public, ials, quality, replay)}
     listing = "\n".join(f"  {name:<11} {group.__doc__}" for name, group in groups.items())
     parser = argparse.ArgumentParser(
         "benches/run", epilog=f"groups:\n{listing}", formatter_class=argparse.RawTextHelpFormatter

@@ -32,7 +32,7 @@ class Run:
 
     def __str__(self) -> str:
         spread = f" ±{self.spread:.0%}" if self.spread else ""
-        return f"{self.seconds:.2f} s{spread}, {self.peak_mb:,.0f} MB"
+        return f"{self.seconds:.{2 if self.seconds >= 0.1 else 3}f} s{spread}, {self.peak_mb:,.0f} MB"
 
 
 def measure(command: list[str], env: dict[str, str]) -> Run:
@@ -90,6 +90,11 @@ class Bench:
         middle.spread = (runs[-1].seconds - runs[0].seconds) / 2 / middle.seconds
         return middle
 
+    def downloaded(self, name: str) -> Path:
+        if self.data is None:
+            sys.exit("this group needs --data")
+        return self.data / name
+
     def log(self, users: int, items: int, events: int, ids: str = "number", kind: str = "csv") -> Path:
         shop = self.work / f"shop-{users}-{items}-{events}-{ids}-{kind}"
         if not shop.exists():
@@ -107,6 +112,12 @@ class Bench:
 
 def iteration_seconds(run: Run) -> float:
     return float(statistics.mean(step["seconds"] for step in run.report["training"]["iterations"]))
+
+
+def beside(ours: Run, *peers: Run) -> list[str]:
+    """Our speed as a multiple of the fastest peer's, and our peak memory as a share of the leanest one's."""
+    speed, memory = min(peer.seconds for peer in peers) / ours.seconds, ours.peak_mb / min(p.peak_mb for p in peers)
+    return [f"{speed:.1f}×", f"{memory:.0%}"]
 
 
 def table(*header: str) -> None:

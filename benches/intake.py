@@ -16,7 +16,7 @@ import psutil
 import redis
 from confluent_kafka import Producer
 
-from serving import listening
+from servers import redis_server
 
 EVENTS, PROBES = 200_000, 200
 STREAMS = [f"recoflow:events.{shard}" for shard in range(16)]
@@ -40,7 +40,7 @@ def running(command: list[object], folder: Path) -> Iterator[psutil.Process]:
 def measure(name: str, source: Callable[[Path, redis.Redis], tuple[str, Callable[[list[str]], object]]]) -> None:
     """A backlog is read first, and then single events are timed from their sending until the journal has them."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    with listening("redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--save", "", "--dir", folder) as server:
+    with redis_server("--dir", folder) as server:
         store = redis.Redis("127.0.0.1", server.port)
         settings, send = source(folder, store)
         url = f"redis://127.0.0.1:{server.port}"

@@ -84,6 +84,20 @@ def top(library: str, ratings: str, model: str, count: int, sample: int) -> Repo
     return {"seconds": seconds, "lists": some}
 
 
+def machine() -> Report:
+    """The best of ten large matrix products, and of ten passes over a matrix of 2 GB."""
+    import timeit
+
+    import numpy as np
+
+    square, tall = np.ones((4096, 4096), np.float32), np.ones((1 << 17, 4096), np.float32)
+    product, scan = (
+        min(timeit.repeat(work, number=1, repeat=10))
+        for work in (lambda: square @ tall[:4096], lambda: tall @ square[0])
+    )
+    return {"seconds": 10, "flops": 2 * 4096**3 / product, "bandwidth": tall.nbytes / scan}
+
+
 def rating_query(table: str, as_of: int) -> str:
     weight = (
         "CASE action " + " ".join(f"WHEN '{name}' THEN {value}::DOUBLE" for name, value in WEIGHTS.items()) + " END"

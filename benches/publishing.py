@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 
 from harness import Bench, Run, row, table
-from serving import listening, output
+from servers import output, redis_server
 
 
 def lists(bench: Bench, users: int, top: int) -> Path:
@@ -89,7 +89,7 @@ def main() -> None:
             return
         ours = ["Publish, whole command", "Lists a second"]
         table("Users", "Top", *ours, "`redis-cli --pipe`", "Ratio", "With clean-up", "Redis bytes a user")
-        with listening("redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--save", "") as server:
+        with redis_server() as server:
             for top, source in sources.items():
                 compare(bench, server.port, source, top)
 

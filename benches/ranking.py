@@ -1,7 +1,6 @@
 """The learned ranking: how good its lists are beside a tuned library's, and what it costs."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,19 +18,17 @@ CUTS = {
 
 def public_log(bench: Bench, name: str) -> pd.DataFrame:
     """As user, item and time; Online Retail keeps its invoices too."""
-    if bench.data is None:
-        sys.exit("this group needs --data")
     if name == "Online Retail":
-        log = pd.read_csv(bench.data / "online-retail/online_retail.csv.gz", dtype={"CustomerID": str})
+        log = pd.read_csv(bench.downloaded("online-retail/online_retail.csv.gz"), dtype={"CustomerID": str})
         log = log[log.CustomerID.notna() & (log.Quantity > 0)]
         columns = {"user": log.CustomerID, "item": log.StockCode, "invoice": log.InvoiceNo}
         return pd.DataFrame(columns | {"time": pd.to_datetime(log.InvoiceDate)})
     if name == "Tmall":
-        log = pd.read_csv(bench.data / "tmall-2014/t_alibaba_data.csv", dtype=str)
+        log = pd.read_csv(bench.downloaded("tmall-2014/t_alibaba_data.csv"), dtype=str)
         return pd.DataFrame(
             {"user": log.user_id, "item": log.brand_id, "time": pd.to_datetime("2013-" + log.visit_datetime)}
         )
-    log = pd.read_csv(bench.data / "ml-latest-small/ratings.csv", dtype={"userId": str, "movieId": str})
+    log = pd.read_csv(bench.downloaded("ml-latest-small/ratings.csv"), dtype={"userId": str, "movieId": str})
     return pd.DataFrame({"user": log.userId, "item": log.movieId, "time": pd.to_datetime(log.timestamp, unit="s")})
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import duckdb
 
-from harness import LAST_EVENT, Bench, row, table
+from harness import LAST_EVENT, SHAPES, Bench, beside, row, table
+
+ENGINES = ("streaming", "in-memory")
 
 
 def many_files(bench: Bench, log: Path) -> Path:
@@ -23,10 +25,22 @@ def many_files(bench: Bench, log: Path) -> Path:
 
 
 def largest_difference(ours: Path, theirs: Path) -> float:
-    """Of two ratings tables, relative to the rating. A pair that only one has is an infinite difference."""
-    query = f"""SELECT max(coalesce(abs(a.rating - b.rating) / b.rating, 'inf')) FROM '{ours}' a FULL JOIN '{theirs}' b
-                ON a."user" = b."user"::VARCHAR AND a.item = b.item::VARCHAR"""
+    """Relative to the rating, or to 1e-12. A pair that only one table has is an infinite difference."""
+    query = f"""SELECT max(coalesce(abs(a.rating - b.rating) / greatest(b.rating, 1e-12), 'inf'))
+                FROM '{ours}' a FULL JOIN '{theirs}' b ON a."user" = b."user"::VARCHAR AND a.item = b.item::VARCHAR"""
     return float(duckdb.connect().execute("SET enable_progress_bar = false").execute(query).fetchall()[0][0])
+
+
+def rate_row(bench: Bench, name: str, log: Path, as_of: int = LAST_EVENT, engines: tuple[str, ...] = ENGINES) -> None:
+    ratings, theirs = bench.work / "ratings.parquet", bench.work / "peer.parquet"
+    ours, how = bench.ours("rate", log, "--out", ratings), {"log": log, "out": theirs, "as_of": as_of}
+    polars = min((bench.peer("polars_rate", engine=engine, **how) for engine in engines), key=lambda run: run.seconds)
+    peers = [bench.peer("duckdb_rate", **how), polars]
+    row(name, ours, *peers, *beside(ours, *peers), f"{largest_difference(ratings, theirs):.0e}")
+
+
+def rate_table() -> None:
+    table("Log", "recoflow", "DuckDB", "Polars", "Speed", "Memory", "Largest difference")
 
 
 def rate(bench: Bench) -> None:
@@ -41,15 +55,9 @@ def rate(bench: Bench) -> None:
     logs = {"CSV, number ids": plain, "CSV, text ids": bench.log(*sizes, ids="text"), "CSV, gzip": packed}
     logs |= {"JSON Lines": bench.log(*sizes, kind="jsonl"), "Parquet": typed}
     logs |= {"CSV, UUIDs": bench.log(*sizes, ids="uuid"), "CSV, 1,000 files": many_files(bench, plain)}
-    table("Log", "recoflow", "DuckDB", "Polars", "Ratio", "Largest difference")
-    ratings, theirs = bench.work / "ratings.parquet", bench.work / "peer.parquet"
-    for name, log in logs.items():
-        ours = bench.ours("rate", log, "--out", ratings)
-        how = {"log": log, "out": theirs, "as_of": LAST_EVENT}
-        engines = [bench.peer("polars_rate", engine=engine, **how) for engine in ("streaming", "in-memory")]
-        peers = [bench.peer("duckdb_rate", **how), min(engines, key=lambda run: run.seconds)]
-        ratio = min(peer.seconds for peer in peers) / ours.seconds
-        row(name, ours, *peers, f"{ratio:.1f}×", f"{largest_difference(ratings, theirs):.0e}")
+    rate_table()
+    for name, log in ({"CSV, 1 million events": bench.log(*SHAPES["6k x 3.7k"])} | logs).items():
+        rate_row(bench, name, log)
 
 
 def long_log(bench: Bench) -> None:

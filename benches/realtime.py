@@ -19,7 +19,7 @@ import redis
 
 from harness import LARGE, Bench, row, table
 from ranking import FORTNIGHT, ndcg, public_log
-from serving import Listening, listening
+from servers import Listening, listening, redis_server
 
 USERS, ITEMS, TRAINED = 138_000, 27_000, 13_600_000
 BATCH = 100
@@ -56,7 +56,7 @@ def served(bench: Bench, log: Path, settings: str) -> Iterator[tuple[Listening, 
     config = bench.work / "realtime.toml"
     config.write_text(settings)
     shutil.rmtree(bench.work / "data", ignore_errors=True)
-    with listening("redis-server", "--bind", "127.0.0.1", "--save", "", "--port", "PORT") as store:
+    with redis_server() as store:
         flags = ["--store", f"redis://127.0.0.1:{store.port}", "--config", config]
         bench.once("run", log, *flags)
         with listening(

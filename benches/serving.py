@@ -6,20 +6,20 @@ Build first: cargo build --release --workspace --bins --examples
 import argparse
 import json
 import re
-import socket
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import grpc
+
 from harness import Bench, row, table
+from servers import Listening, listening, output, redis_server
 
 # The users whose lists are compared with the store.
 CHECKED = 50
@@ -45,50 +45,6 @@ end
 """
 
 
-def output(*command: object) -> str:
-    return subprocess.run([str(part) for part in command], capture_output=True, text=True, check=True).stdout
-
-
-@dataclass
-class Listening:
-    pid: int
-    port: int
-
-    def megabytes(self) -> float:
-        """Its own memory, without the embedded store's mapped file."""
-        return self.status("RssAnon")
-
-    def peak_megabytes(self) -> float:
-        """The most that it has held, mapped files included."""
-        return self.status("VmHWM")
-
-    def status(self, field: str) -> float:
-        return int(Path(f"/proc/{self.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
-
-
-@contextmanager
-def listening(*command: object) -> Iterator[Listening]:
-    """Runs a server, with a free port in place of `PORT`, and waits for its first answer."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    words = [str(part).replace("PORT", str(port)) for part in command]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                try:
-                    with socket.create_connection(("127.0.0.1", port)) as connection:
-                        connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
-                        connection.recv(1)
-                    break
-                except OSError:
-                    time.sleep(0.05)
-            else:
-                sys.exit(f"{' '.join(words)} failed")
-            yield Listening(process.pid, port)
-        finally:
-            process.terminate()
-
-
 @dataclass
 class Load:
     work: Path
@@ -111,9 +67,6 @@ class Load:
 
 def check_lists(server: Listening, users: list[str], stored: Callable[[str], list[str]]) -> None:
     """Exits unless HTTP and gRPC both give each user the head of their stored list."""
-    # Not at the top, since the scripts that take `listening` from here need no gRPC.
-    import grpc
-
     sys.path.append(str(Path(__file__).resolve().parents[1] / "crates/feed/proto"))
     messages, services = grpc.protos_and_services("recoflow.proto")
     address, direct = f"127.0.0.1:{server.port}", urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -163,8 +116,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = (options.work or Path(temporary)).resolve() / f"serving-{options.users}"
         work.mkdir(parents=True, exist_ok=True)
-        redis = ["redis-server", "--bind", "127.0.0.1", "--port", "PORT", "--save", "", "--dir", work]
-        with listening(*redis) as server:
+        with redis_server("--dir", work) as server:
             measure(Bench(options.binary.resolve(), work, 1, None), server.port, options)
 
 

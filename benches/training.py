@@ -1,7 +1,6 @@
 """Training and top-N beside irspack, implicit, faiss and Spark, on one machine and on workers."""
 
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from harness import LARGE, SHAPES, Bench, Run, iteration_seconds, row, table
+from harness import LARGE, SHAPES, Bench, Run, beside, iteration_seconds, row, table
 from models import loss, read_factors, read_ratings, rmse
 
 ALPHA, REG = 10.0, 20.0
@@ -29,13 +28,12 @@ def train_row(bench: Bench, shape: str, rank: int, exact: bool = False, ratings:
         peers.append(bench.peer("train", library=library, ratings=ratings, out=saved, **how))
         with np.load(saved) as factors:
             losses.append(loss(matrix, factors["users"], factors["items"], ALPHA, REG))
-    whole = min(peer.seconds for peer in peers) / ours.seconds
     each = min(peer.report["iteration"] for peer in peers) / iteration_seconds(ours)
-    row(shape, rank, ours, *peers, f"{whole:.1f}×", f"{each:.1f}×", f"{our_loss / min(losses) - 1:+.3%}")
+    row(shape, rank, ours, *peers, *beside(ours, *peers), f"{each:.1f}×", f"{our_loss / min(losses) - 1:+.3%}")
 
 
 def train_table() -> None:
-    table("Shape", "Rank", "recoflow", "irspack", "implicit", "Whole command", "An iteration", "Loss beside the lower")
+    table("Shape", "Rank", "recoflow", "irspack", "implicit", "Speed", "Memory", "An iteration", "Loss")
 
 
 def train(bench: Bench) -> None:
@@ -61,19 +59,27 @@ def ranks(bench: Bench) -> None:
         row(rank, *[f"{iteration_seconds(run):.3f} s" for run in runs])
 
 
+def top_row(bench: Bench, shape: str, ratings: Path, sample: int = 25_000) -> None:
+    model, lists = bench.work / "model", bench.work / "lists.parquet"
+    bench.once("train", ratings, "--out", model)
+    ours = bench.ours("recommend", model, "--top", 100, "--out", lists)
+    how = {"ratings": ratings, "model": model, "count": 100, "sample": sample}
+    peers = [bench.peer("top", library=library, **how) for library in ("implicit", "faiss")]
+    theirs = {(user, item) for user, items in peers[0].report["lists"].items() for item in items}
+    found = pq.read_table(lists, filters=[("user", "in", list(peers[0].report["lists"]))]).to_pydict()
+    common = len(theirs & set(zip(found["user"], found["item"], strict=True))) / len(theirs)
+    row(shape, ours, *peers, *beside(ours, *peers), f"{common:.2%}")
+
+
+def top_table() -> None:
+    table("Shape", "recoflow", "implicit", "faiss", "Speed", "Memory", "Items in common")
+
+
 def top(bench: Bench) -> None:
     """Top 100 at rank 64, from model folder to lists file."""
-    table("Shape", "recoflow", "implicit", "faiss", "Ratio", "Items in common with implicit")
-    for shape in LARGE:
-        ratings, model, lists = bench.ratings(shape), bench.work / "model", bench.work / "lists.parquet"
-        bench.once("train", ratings, "--out", model)
-        ours = bench.ours("recommend", model, "--top", 100, "--out", lists)
-        how = {"ratings": ratings, "model": model, "count": 100, "sample": 25_000}
-        peers = [bench.peer("top", library=library, **how) for library in ("implicit", "faiss")]
-        theirs = {(user, item) for user, items in peers[0].report["lists"].items() for item in items}
-        found = pq.read_table(lists, filters=[("user", "in", list(peers[0].report["lists"]))]).to_pydict()
-        common = len(theirs & set(zip(found["user"], found["item"], strict=True))) / len(theirs)
-        row(shape, ours, *peers, f"{min(peer.seconds for peer in peers) / ours.seconds:.1f}×", f"{common:.2%}")
+    top_table()
+    for shape in SHAPES:
+        top_row(bench, shape, bench.ratings(shape))
 
 
 def spark(bench: Bench) -> None:
@@ -104,9 +110,7 @@ def spark(bench: Bench) -> None:
 
 def ials(bench: Bench) -> None:
     """The MovieLens 1M row of "Revisiting the Performance of iALS". Needs --data, with a folder ml-1m-ncf in it."""
-    if bench.data is None:
-        sys.exit("the ials group needs --data")
-    folder, model = bench.data / "ml-1m-ncf", bench.work / "model"
+    folder, model = bench.downloaded("ml-1m-ncf"), bench.work / "model"
     lines = [line.split() for line in (folder / "ml-1m.test.negative").read_text().splitlines()]
     cases = [(*line[0].strip("()").split(","), *line[1:]) for line in lines]
     pairs, scored, ratings = bench.work / "pairs.parquet", bench.work / "scores.parquet", bench.work / "ml-1m.csv"

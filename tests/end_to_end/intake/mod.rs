@@ -116,11 +116,11 @@ impl Host {
         let reader = LogReader::new(&history.log, &actions, Share::WHOLE).unwrap();
         let (mut counts, mut seen, mut next) = (Counts::new(), BTreeSet::new(), reader.thread(&self.context.progress));
         while let Some(block) = next(&mut Account::default()).unwrap() {
-            for (i, event) in block.events.iter().enumerate() {
+            for (i, &action) in block.actions.iter().enumerate() {
                 let text =
                     |span: recoflow_data::read::Span| String::from_utf8(block.text[span.range()].into()).unwrap();
-                let (key, id) = ((text(event.user), text(event.item)), block.ids.get(i).copied().unwrap_or(0));
-                if id == 0 || seen.insert((id, key.clone(), event.action)) {
+                let (key, id) = ((text(block.users[i]), text(block.items[i])), block.ids.get(i).copied().unwrap_or(0));
+                if id == 0 || seen.insert((id, key.clone(), action)) {
                     *counts.entry(key).or_default() += 1;
                 }
             }
