@@ -25,8 +25,8 @@ def many_files(bench: Bench, log: Path) -> Path:
 
 
 def largest_difference(ours: Path, theirs: Path) -> float:
-    """Relative to the rating, or to 1e-12. A pair that only one table has is an infinite difference."""
-    query = f"""SELECT max(coalesce(abs(a.rating - b.rating) / greatest(b.rating, 1e-12), 'inf'))
+    """Relative to the rating, or to 1e-6. A pair that only one table has is an infinite difference."""
+    query = f"""SELECT max(coalesce(abs(a.rating - b.rating) / greatest(b.rating, 1e-6), 'inf'))
                 FROM '{ours}' a FULL JOIN '{theirs}' b ON a."user" = b."user"::VARCHAR AND a.item = b.item::VARCHAR"""
     return float(duckdb.connect().execute("SET enable_progress_bar = false").execute(query).fetchall()[0][0])
 

@@ -11,6 +11,11 @@ use crate::{Ids, Key, KeyBytes, Spelled};
 /// A slot holds this many bytes of a long id.
 const ENDS: usize = 16;
 
+const FEWEST_SLOTS: usize = 1024;
+
+/// Numeric ids are looked up by their value up to this many times the number of ids, where that takes no more memory.
+const SPARSEST: usize = 16;
+
 /// The first and last eight bytes of a long id: all of it, if it has up to sixteen.
 #[inline(always)]
 fn ends(bytes: &[u8]) -> [u64; 2] {
@@ -44,7 +49,7 @@ impl Default for Interner {
     fn default() -> Self {
         let multiplier = fastrand::u32(..) | 1;
         Interner {
-            slots: bytemuck::zeroed_vec(1024),
+            slots: bytemuck::zeroed_vec(FEWEST_SLOTS),
             by_value: Vec::new(),
             keys: Vec::new(),
             filled: 0,
@@ -55,14 +60,6 @@ impl Default for Interner {
 }
 
 impl Interner {
-    pub fn len(&self) -> usize {
-        self.keys.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
-    }
-
     /// The tables outgrow the caches. So they are first read in loops that do nothing else, whose loads overlap.
     pub fn number_all(&mut self, keys: &[Key], hashes: &[u64], bytes: &KeyBytes) -> Vec<u32> {
         if self.slots.len() > 1 << 14 {
@@ -77,10 +74,7 @@ impl Interner {
             }
         };
         for (i, number) in numbers.iter_mut().enumerate().filter(|(_, number)| **number == u32::MAX) {
-            *number = match keys[i].decimal() {
-                Some(value) => self.by_value(keys[i], value),
-                None => self.probe(keys[i], bytes.bytes(keys[i]), hashes[i] as u32),
-            };
+            *number = self.find(keys[i], bytes.bytes(keys[i]), hashes[i] as u32);
         }
         numbers
     }
@@ -105,26 +99,36 @@ impl Interner {
 
     #[inline]
     pub fn number(&mut self, id: Spelled<'_>) -> u32 {
-        let key = id.short().unwrap_or(Key::long(0, 0));
-        match key.decimal() {
-            Some(value) => self.by_value(key, value),
-            None => self.probe(key, id.bytes(), id.hash() as u32),
-        }
+        self.find(id.short().unwrap_or(Key::long(0, 0)), id.bytes(), id.hash() as u32)
     }
 
     #[inline(always)]
-    fn by_value(&mut self, key: Key, value: usize) -> u32 {
-        if self.by_value.get(value).is_none_or(|&known| known == 0) {
-            self.insert_value(key, value);
+    fn find(&mut self, key: Key, bytes: &[u8], hash: u32) -> u32 {
+        let Some(value) =
+            key.decimal().filter(|&value| value < SPARSEST * self.keys.len() || value < self.by_value.len())
+        else {
+            return self.probe(key, bytes, hash);
+        };
+        if value >= self.by_value.len() {
+            self.widen(value);
+        }
+        if self.by_value[value] == 0 {
+            self.keys.push(key);
+            self.by_value[value] = self.keys.len() as u32;
         }
         self.by_value[value] - 1
     }
 
+    /// Makes room for `value` among the numeric ids, and moves those that then belong there out of their slots.
     #[cold]
-    fn insert_value(&mut self, key: Key, value: usize) {
-        self.by_value.resize(self.by_value.len().max(value + 1), 0);
-        self.keys.push(key);
-        self.by_value[value] = self.keys.len() as u32;
+    fn widen(&mut self, value: usize) {
+        self.by_value.resize((value + 1).next_power_of_two(), 0);
+        for slot in &mut self.slots {
+            if let Some(place) = slot.key.decimal().and_then(|value| self.by_value.get_mut(value)) {
+                (*place, self.filled) = (std::mem::take(&mut slot.number), self.filled - 1);
+            }
+        }
+        self.refill();
     }
 
     #[inline(always)]
@@ -166,16 +170,21 @@ impl Interner {
         self.slots[at] = Slot { key, ends: ends(bytes), hash, number: self.keys.len() as u32 };
         self.filled += 1;
         if self.filled * 2 > self.slots.len() {
-            let doubled = bytemuck::zeroed_vec(self.slots.len() * 2);
-            for slot in std::mem::replace(&mut self.slots, doubled).into_iter().filter(|slot| slot.number != 0) {
-                let mut at = self.home(slot.hash);
-                while self.slots[at].number != 0 {
-                    at = (at + 1) & (self.slots.len() - 1);
-                }
-                self.slots[at] = slot;
-            }
+            self.refill();
         }
         self.keys.len() as u32 - 1
+    }
+
+    /// Moves the filled slots to a table of which they fill under half.
+    fn refill(&mut self) {
+        let empty = bytemuck::zeroed_vec((2 * self.filled + 1).next_power_of_two().max(FEWEST_SLOTS));
+        for slot in std::mem::replace(&mut self.slots, empty).into_iter().filter(|slot| slot.number != 0) {
+            let mut at = self.home(slot.hash);
+            while self.slots[at].number != 0 {
+                at = (at + 1) & (self.slots.len() - 1);
+            }
+            self.slots[at] = slot;
+        }
     }
 
     /// The ids, by number.
@@ -187,5 +196,37 @@ impl Interner {
             ids.push(&String::from_utf8_lossy(bytes));
         }
         ids
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Keys;
+    use crate::read::Span;
+
+    #[test]
+    fn ids_of_every_kind_are_numbered_as_a_map_numbers_them() {
+        let (mut random, mut interner) = (fastrand::Rng::with_seed(1), Interner::default());
+        let mut plainly = std::collections::HashMap::new();
+        for _ in 0..100 {
+            let id = |_| {
+                let number = random.u32(..20_000_000) >> random.u32(..16);
+                let (width, prefix) = ([0, 0, 0, 5, 11, 40][random.usize(..6)], ["", "", "é"][random.usize(..3)]);
+                format!("{prefix}{number:0width$}")
+            };
+            let ids = Vec::from_iter((0..1000).map(id));
+            let spans = Vec::from_iter(
+                ids.iter().scan(0, |at, id| Some(Span::from(std::mem::replace(at, *at + id.len())..*at))),
+            );
+            let (text, mut bytes) = (ids.concat(), KeyBytes::default());
+            let keys = Keys::new(text.as_bytes(), &spans).select(&Vec::from_iter(0..ids.len()), &mut bytes);
+            let hashes = bytes.hashes(&keys);
+            for ((id, number), hash) in ids.into_iter().zip(interner.number_all(&keys, &hashes, &bytes)).zip(hashes) {
+                let next = plainly.len() as u32;
+                assert_eq!((hash, number), (crate::hash_id(&id), *plainly.entry(id).or_insert(next)));
+            }
+        }
+        assert!(interner.into_ids().iter().zip(0..).all(|(id, number)| plainly[id] == number));
     }
 }
