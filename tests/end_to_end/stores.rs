@@ -119,17 +119,17 @@ fn a_lease_has_one_holder(shelf: &Shelf) {
 
 /// A generation in which every list names it.
 fn written(shelf: &Shelf) -> Generation<'_> {
-    let (generation, users) =
-        (Generation::begin(shelf).unwrap(), Ids::from_iter((0..300).map(|user| user.to_string())));
-    let encoder = ListEncoder::new(&Ids::from_iter([generation.name()]));
-    let batch = encoder.batch(Subject::User, users.iter().map(|user| (user, &[0][..])));
+    let (generation, mut batch) = (Generation::begin(shelf, Default::default()).unwrap(), Batch::new(Subject::User));
+    let mut json = Vec::new();
+    ListEncoder::new(&Ids::from_iter([generation.name()])).encode([0], &mut json);
+    (0..300).for_each(|user| batch.push(&user.to_string(), &json));
     generation.add(&Batch::from_bytes(&batch.to_bytes()).unwrap()).unwrap();
     generation
 }
 
-fn publish(generation: Generation<'_>) -> Result<String> {
-    let (summary, cleaned) = generation.publish(&["hot".into()], Measures::default())?;
-    cleaned.map(|()| summary.generation)
+fn publish(shelf: &Shelf, mut generation: Generation<'_>) -> Result<String> {
+    let summary = generation.go_live(&["hot".into()], Measures::default())?;
+    shelf.remove_old().map(|()| summary.generation)
 }
 
 fn generations_are_whole(shelf: &Shelf) {
@@ -137,15 +137,15 @@ fn generations_are_whole(shelf: &Shelf) {
     let (earlier, later) = (written(shelf), written(shelf));
     let blob = Vec::from_iter((0..5_000_000u32).map(|i| (i % 251) as u8));
     Batch::blob("ranker", &blob).for_each(|batch| later.add(&batch).unwrap());
-    let name = publish(later).unwrap();
+    let name = publish(shelf, later).unwrap();
     assert!(wait(shelf.blob(&name, "ranker")).unwrap() == Some(blob));
-    assert!(matches!(publish(earlier), Err(Error::Superseded)));
-    assert!(matches!(publish(Generation::begin(shelf).unwrap()), Err(Error::Refused(_))));
+    assert!(matches!(publish(shelf, earlier), Err(Error::Superseded)));
+    assert!(matches!(publish(shelf, Generation::begin(shelf, Default::default()).unwrap()), Err(Error::Refused(_))));
 
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let publish =
-            || (0..15).for_each(|_| assert!(matches!(publish(written(shelf)), Ok(_) | Err(Error::Superseded))));
+            || (0..15).for_each(|_| assert!(matches!(publish(shelf, written(shelf)), Ok(_) | Err(Error::Superseded))));
         let publishers = [scope.spawn(publish), scope.spawn(publish)];
         scope.spawn(|| {
             while !is_done.load(Relaxed) {
@@ -162,7 +162,7 @@ fn generations_are_whole(shelf: &Shelf) {
 
     let (kept, under_way) = (wait(shelf.kept()).unwrap(), written(shelf));
     assert_eq!(shelf.roll_back().unwrap(), kept[1]);
-    assert!(shelf.roll_back().is_err() && matches!(publish(under_way), Err(Error::Superseded)));
+    assert!(shelf.roll_back().is_err() && matches!(publish(shelf, under_way), Err(Error::Superseded)));
     assert_eq!(shelf.list_for("7").unwrap().unwrap().items, kept[1..]);
 }
 

@@ -137,7 +137,9 @@ impl<L: Fn(&str) + Sync> Handler for Service<'_, L> {
             }
             (other, _) => emit(other.into_bytes()),
         };
-        serde_json::to_value(job.work(team, &self.worker.scratch, &pass_on)?).map_err(garbled)
+        let outcome = job.work(team, &self.worker.scratch, &pass_on)?;
+        writer.iter().try_for_each(Writer::flush).map_err(store_error)?;
+        serde_json::to_value(outcome).map_err(garbled)
     }
 
     fn log(&self, line: &str) {

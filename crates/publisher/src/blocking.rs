@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::Thread;
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 /// Drives the connections and timers of all who wait. A process that was forked, as Python's are, needs its own.
 fn runtime() -> &'static Runtime {
@@ -16,6 +17,11 @@ fn runtime() -> &'static Runtime {
         (process, &*Box::leak(Box::new(runtime.expect("the system should allow one more thread"))))
     };
     shared.get_or_insert_with(start).1
+}
+
+/// Starts a call that its caller will wait for later.
+pub(crate) fn start<T: Send + 'static>(call: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    runtime().spawn(call)
 }
 
 struct Unpark(Thread);

@@ -45,12 +45,8 @@ pub struct Generation<'a> {
 }
 
 impl<'a> Generation<'a> {
-    pub fn begin(shelf: &'a Shelf) -> Result<Generation<'a>> {
-        Generation::begin_on(shelf, Terms::default())
-    }
-
     /// Takes the next fencing number. There is no lock to wait for: of two publishes, the later one wins.
-    pub fn begin_on(shelf: &'a Shelf, terms: Terms) -> Result<Generation<'a>> {
+    pub fn begin(shelf: &'a Shelf, terms: Terms) -> Result<Generation<'a>> {
         terms.template.iter().try_for_each(|template| template.check(shelf))?;
         let memory = wait(shelf.store.memory(shelf.patience))?;
         if let Some(policy) =
@@ -93,6 +89,11 @@ impl<'a> Generation<'a> {
         self.writer.write(batch)
     }
 
+    /// Waits until the store has all that was added.
+    pub fn flush(&self) -> Result<()> {
+        self.writer.flush()
+    }
+
     /// Counts a batch as part of the generation, unless the server has no room for it.
     pub fn note(&self, receipt: &Receipt) -> Result<()> {
         let before = lock(&self.written).bytes;
@@ -114,6 +115,7 @@ impl<'a> Generation<'a> {
         // The first copy under a template takes about as much again, and later ones replace it.
         let is_copied = self.terms.template.is_some() && self.terms.template != self.ledger.template;
         let room = || {
+            self.flush()?;
             let free = wait(self.shelf.store.memory(self.shelf.patience))?.and_then(|memory| memory.free);
             Ok(free.map_or(u64::MAX, |free| free.saturating_add(written) >> u8::from(is_copied)))
         };
@@ -191,7 +193,8 @@ impl<'a> Generation<'a> {
         Ok(users)
     }
 
-    /// Checks that the store and its replicas hold everything, and moves the pointer. [`Shelf::tidy`] should follow.
+    /// Checks that the store and its replicas hold everything, and moves the pointer.
+    /// [`Shelf::follow_pointer`] should come next, while older generations show whose keys must go, and then [`Shelf::remove_old`].
     pub fn go_live(&mut self, hot: &[String], measures: Measures) -> Result<Summary> {
         let (shelf, generation, written) = (self.shelf, self.name(), lock(&self.written));
         let (users, similar, bytes) = (written.count(Subject::User), written.count(Subject::Similar), written.bytes);
@@ -214,7 +217,7 @@ impl<'a> Generation<'a> {
             measures,
         };
         let own = [(shelf.hot_key(&self.name()), json!(hot)), (shelf.summary_key(&self.name()), json!(summary))];
-        self.writer.flush()?;
+        self.flush()?;
         wait(shelf.each(own.clone().map(|(key, json)| Op::set(key, json.to_string()))))?;
         // Stores lose their latest writes first, so one that still has this change has all that came before it.
         let sealed = shelf.amend(|ledger| self.check_standing(ledger, self.ledger.changes))?.changes;
@@ -251,15 +254,11 @@ impl<'a> Generation<'a> {
             _ => Ok(summary),
         }
     }
-
-    /// [`Self::go_live`] and [`Shelf::tidy`]. If only the second fails, the lists are live, and the next publish tries again.
-    pub fn publish(mut self, hot: &[String], measures: Measures) -> Result<(Summary, Result<()>)> {
-        Ok((self.go_live(hot, measures)?, self.shelf.tidy()))
-    }
 }
 
 impl Drop for Generation<'_> {
     fn drop(&mut self) {
+        self.writer.abandon();
         if !self.may_be_live && lock(&self.written).bytes > 0 {
             // If the store is down, the next publish removes it.
             let shelf = self.shelf.with_patience(Patience { limit: Duration::from_secs(5), retries: 1 });

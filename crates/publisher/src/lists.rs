@@ -151,15 +151,4 @@ impl ListEncoder {
         json.pop_if(|last| *last == b',');
         json.push(b']');
     }
-
-    /// Each list is its subject's id, and rows of the items. An empty one is kept, or a user who has seen everything
-    /// would be served the hot list.
-    pub fn batch<'a>(&self, subject: Subject, lists: impl Iterator<Item = (&'a str, &'a [u32])>) -> Batch {
-        let (mut batch, mut json) = (Batch::new(subject), Vec::new());
-        for (id, items) in lists {
-            self.encode(items.iter().copied(), &mut json);
-            batch.push(id, &json);
-        }
-        batch
-    }
 }

@@ -115,12 +115,6 @@ impl Shelf {
         wait(self.copy_to_template())
     }
 
-    /// What is left to do once the pointer has moved: the key template, and removing older generations. Blocks.
-    pub fn tidy(&self) -> Result<()> {
-        // In this order, since older generations show whose keys must go.
-        self.follow_pointer().and_then(|()| self.remove_old())
-    }
-
     /// Removes every generation that is not kept and can no longer go live. Blocks.
     pub fn remove_old(&self) -> Result<()> {
         let ledger = wait(self.ledger())?;

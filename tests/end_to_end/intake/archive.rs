@@ -61,11 +61,12 @@ impl Host {
     }
 
     fn publish(&self, history: &History) {
-        let (generation, mut lists) = (Generation::begin(&self.shelf).unwrap(), Batch::new(Subject::User));
+        let (mut generation, mut lists) =
+            (Generation::begin(&self.shelf, Default::default()).unwrap(), Batch::new(Subject::User));
         lists.push("u", br#"["i"]"#);
         let offsets = history.offsets.to_bytes();
         Batch::blob(Offsets::BLOB, &offsets).chain([lists]).for_each(|batch| generation.add(&batch).unwrap());
-        generation.publish(&["i".into()], Default::default()).unwrap().1.unwrap();
+        generation.go_live(&["i".into()], Default::default()).unwrap();
     }
 }
 

@@ -101,15 +101,15 @@ fn fifty_publishes_leave_memory_level() {
 fn add(generation: &Generation<'_>, users: std::ops::Range<usize>) -> recoflow_publisher::Result<()> {
     let (mut batch, json) = (Batch::new(Subject::User), serde_json::json!(list_of("b")).to_string());
     users.for_each(|user| batch.push(&user.to_string(), json.as_bytes()));
-    generation.add(&batch)
+    generation.add(&batch).and_then(|()| generation.flush())
 }
 
 /// Writes a generation of `b`, with `midway` between its halves, and tries to publish it.
 fn publish_across(shelf: &Shelf, midway: impl FnOnce()) -> Result<(), String> {
-    let generation = Generation::begin(shelf).unwrap();
+    let mut generation = Generation::begin(shelf, Default::default()).unwrap();
     add(&generation, 0..50).unwrap();
     midway();
-    let published = add(&generation, 50..100).and_then(|()| generation.publish(&list_of("b"), Measures::default()));
+    let published = add(&generation, 50..100).and_then(|()| generation.go_live(&list_of("b"), Measures::default()));
     published.map(drop).map_err(|error| error.to_string())
 }
 
@@ -124,11 +124,11 @@ fn a_restart_midway_is_outlasted_or_refused() {
     let mut redis = Server::redis();
     let (shop, shelf) = (shop_on(&redis.redis_url(), 100), shelf(&redis.redis_url()));
     shop.ok("publish a.csv");
-    let generation = Generation::begin(&shelf).unwrap();
+    let mut generation = Generation::begin(&shelf, Default::default()).unwrap();
     redis.ask::<()>("SAVE");
     add(&generation, 0..100).unwrap();
     redis.restart();
-    let error = generation.publish(&list_of("b"), Measures::default()).unwrap_err();
+    let error = generation.go_live(&list_of("b"), Measures::default()).unwrap_err();
     assert!(error.to_string().contains("100 lists went missing"), "{error}");
     assert_eq!(served(&shelf, 99), list_of("a"));
 
@@ -211,7 +211,7 @@ fn what_does_not_fit_is_refused_before_it_is_written() {
 
     // There is room for one such generation, which a killed publish has taken.
     redis.ask::<()>(&format!("CONFIG SET maxmemory {}", used + 5_000_000));
-    let killed = Generation::begin(&shelf).unwrap();
+    let killed = Generation::begin(&shelf, Default::default()).unwrap();
     (0..20).for_each(|i| add(&killed, i * 1000..(i + 1) * 1000).unwrap());
     std::mem::forget(killed);
     let before = used_memory(&redis) - used;

@@ -75,7 +75,7 @@ fn an_erased_user_does_not_come_back() {
 
     // These lists were made after 3 had come back with new events, and before 4 and 5 were erased.
     let terms = Terms { known_erasures: wait(shelf.erasures()).unwrap(), ..Terms::default() };
-    let generation = Generation::begin_on(&shelf, terms).unwrap();
+    let mut generation = Generation::begin(&shelf, terms).unwrap();
     erase(&shelf, "4");
     for mut batch in [Subject::User, Subject::History].map(Batch::new) {
         ["3", "4", "5"].iter().for_each(|user| batch.push(user, br#"["own"]"#));
@@ -83,7 +83,8 @@ fn an_erased_user_does_not_come_back() {
     }
     erase(&shelf, "5");
     assert_eq!(generation.erased_users().unwrap(), ["4", "5"]);
-    generation.publish(&["hot".into()], Measures::default()).unwrap().1.unwrap();
+    generation.go_live(&["hot".into()], Measures::default()).unwrap();
+    shelf.follow_pointer().unwrap();
     assert_eq!((served(&shelf, 3), redis.ask::<Vec<String>>("KEYS *:[45]")), (vec!["own".into()], Vec::new()));
 }
 

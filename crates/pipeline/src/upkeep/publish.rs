@@ -33,7 +33,7 @@ impl Context {
             }
             // Nothing says when the table was made, so all who were ever erased are left out.
             let terms = self.settings.store.terms(Erasures::default());
-            let mut generation = Generation::begin_on(shelf, terms).map_err(store_error)?;
+            let mut generation = Generation::begin(shelf, terms).map_err(store_error)?;
             let report = &mut record.report;
             let (hot, measures) = self.alone(|_| {
                 let read = |path, roles| Lists::read(path, roles, &self.progress);
@@ -49,6 +49,7 @@ impl Context {
                     similar
                         .iter()
                         .try_for_each(|lists| self.add_lists(lists, Subject::Similar, &generation).map(drop))?;
+                    generation.flush().map_err(store_error)?;
                     let coverage = Some(users.items.len() as u64);
                     let measures = Measures { users: settled.count, coverage, top: settled.top, ..Measures::default() };
                     Ok((settled.most_listed(self.settings.lists.top), measures))

@@ -49,7 +49,7 @@ impl Context {
         }
         let model = self.in_dir("model");
         let made = self.attempts(|attempt| {
-            let generation = Generation::begin_on(shelf, terms.clone()).map_err(store_error)?;
+            let generation = Generation::begin(shelf, terms.clone()).map_err(store_error)?;
             if let Some(since) = generation.paused().filter(|_| !self.settings.gate.force) {
                 let advice = "`recoflow resume` ends the pause, and --force publishes once in spite of it";
                 return Err(Error::Refused(format!("{}; {advice}", paused_since(since))));

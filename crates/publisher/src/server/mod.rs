@@ -105,8 +105,13 @@ impl Server {
         if self.is_cluster { 1 } else { COMMAND_KEYS }
     }
 
-    /// Sets a key for each id of a batch, without the copies that operations would take.
-    pub async fn put(&self, scope: &str, batch: &Batch, patience: Patience) -> Result<()> {
+    /// Sets a key for each id of a batch, without the copies that operations would take. The call outlives the batch.
+    pub fn put(
+        self: Arc<Self>,
+        scope: &str,
+        batch: &Batch,
+        patience: Patience,
+    ) -> impl Future<Output = Result<()>> + use<> {
         let (entries, mut key) = (Vec::from_iter(batch.iter()), scope.to_owned());
         let command = |entries: &[(&str, &[u8])]| {
             let bytes: usize = entries.iter().map(|(id, value)| scope.len() + id.len() + value.len()).sum();
@@ -118,7 +123,8 @@ impl Server {
             }
             Command { words, target: self.target(&key), is_repeatable: true }
         };
-        self.send(entries.chunks(self.command_keys()).map(command).collect(), patience).await.map(drop)
+        let commands = entries.chunks(self.command_keys()).map(command).collect();
+        async move { self.send(commands, patience).await.map(drop) }
     }
 
     /// Replaces each key, in one atomic step, by a list or sorted set of its items.
