@@ -37,12 +37,6 @@ impl Factors {
         Factors { rank, width, lines: bytemuck::zeroed_vec(rows * width) }
     }
 
-    pub fn from_array(array: ArrayView2<'_, f32>) -> Self {
-        let mut factors = Factors::zeros(array.nrows(), array.ncols());
-        factors.fill(|i, row| row.iter_mut().zip(array.row(i)).for_each(|(to, from)| *to = *from));
-        factors
-    }
-
     /// The matrix as a strided view, without a copy.
     pub fn view(&self) -> ArrayView2<'_, f32> {
         let stride = if self.is_empty() { 0 } else { self.width * LINE };

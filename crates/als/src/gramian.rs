@@ -74,18 +74,5 @@ pub(crate) fn sum_by_shard(
     partial: impl Fn(Range<usize>) -> Vec<Line> + Sync,
 ) -> Result<Vec<f64>, Error> {
     let partials: Vec<Vec<Line>> = shards.local(peers).into_par_iter().map(&partial).collect();
-    let add = |sum: &mut [f64], part: &[f32]| sum.iter_mut().zip(part).for_each(|(sum, x)| *sum += f64::from(*x));
-    if peers.count() == 1 {
-        let mut sum = vec![0.0; length];
-        partials.iter().for_each(|part| add(&mut sum, floats(part)));
-        return Ok(sum);
-    }
-    // Each worker adds up one slice of all the partial sums, so none receives them whole.
-    let slice = |peer: usize| Shards::assigned(length, peer, peers.count());
-    let slices_for = |peer| partials.iter().flat_map(|part| &floats(part)[slice(peer)]).copied().collect();
-    let mut sum = vec![0.0; slice(peers.index()).len()];
-    for slices in peers.exchange::<f32>((0..peers.count()).map(slices_for).collect())? {
-        slices.chunks(sum.len().max(1)).for_each(|part| add(&mut sum, part));
-    }
-    Ok(peers.gather(sum)?.concat())
+    peers.add_up(&Vec::from_iter(partials.iter().map(|part| floats(part))), length)
 }

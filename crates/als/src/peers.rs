@@ -1,6 +1,6 @@
 //! What the trainer needs from other workers, and how rows are divided among them.
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 
 use bytemuck::Pod;
 
@@ -27,14 +27,35 @@ pub trait Peers {
     }
 
     /// Every worker's `own`, added element by element.
-    fn total<T: Pod + Send + std::iter::Sum>(&self, own: Vec<T>) -> Result<Vec<T>, Error> {
-        let add = |all: Vec<Vec<T>>| (0..all[0].len()).map(|i| all.iter().map(|theirs| theirs[i]).sum()).collect();
-        if own.len() < 1024 {
-            return Ok(add(self.gather(own)?));
+    fn total<T: Pod + Send + AddAssign>(&self, own: Vec<T>) -> Result<Vec<T>, Error> {
+        self.add_up(&[&own], own.len())
+    }
+
+    /// The first `length` elements of every worker's `parts`, added in the order of the workers and their parts.
+    fn add_up<T: Pod + Send, S: Pod + Send + AddAssign + From<T>>(
+        &self,
+        parts: &[&[T]],
+        length: usize,
+    ) -> Result<Vec<S>, Error> {
+        fn add<'a, T: Pod, S: Pod + AddAssign + From<T>>(
+            parts: impl Iterator<Item = &'a [T]>,
+            length: usize,
+        ) -> Vec<S> {
+            let mut sums = vec![S::zeroed(); length];
+            parts.for_each(|part| sums.iter_mut().zip(part).for_each(|(sum, x)| *sum += S::from(*x)));
+            sums
         }
-        // Each worker adds up one slice, so that none receives everyone's whole vector.
-        let slices = (0..self.count()).map(|peer| own[Shards::assigned(own.len(), peer, self.count())].to_vec());
-        Ok(self.gather(add(self.exchange(slices.collect())?))?.concat())
+        if self.count() == 1 {
+            return Ok(add(parts.iter().copied(), length));
+        }
+        // Of long parts each worker adds up one slice, so that none receives them all.
+        let is_long = length >= 1024;
+        let slice = |peer| if is_long { Shards::assigned(length, peer, self.count()) } else { 0..length };
+        let slices_for = |peer| parts.iter().flat_map(|part| &part[slice(peer)]).copied().collect();
+        let (slices, own) =
+            (self.exchange::<T>((0..self.count()).map(slices_for).collect())?, slice(self.index()).len());
+        let sums = add(slices.iter().flat_map(|theirs| theirs.chunks(own.max(1))), own);
+        if is_long { Ok(self.gather(sums)?.concat()) } else { Ok(sums) }
     }
 
     /// Sends sparse rows to each worker, and returns those that each sent to this one.

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use wide::u8x16;
 
-use super::dialect::{self, Dialect, Field, Layout};
+use super::dialect::{Dialect, Field};
+use super::layout::{Layout, layout};
 use super::lines::{Split, Text};
 use super::{Opened, Rows, Selection, Source, Span, Wanted};
 use crate::Result;
@@ -26,8 +27,7 @@ pub(super) fn plan(
     source: &Source,
     wanted: &Wanted,
 ) -> Result<Option<(Delimited, Selection, usize)>> {
-    let Some(Layout { dialect, selection, names, first_line }) = dialect::layout(sample, newline, source, wanted)?
-    else {
+    let Some(Layout { dialect, selection, names, first_line }) = layout(sample, newline, source, wanted)? else {
         return Ok(None);
     };
     let mut line_starts = [0].into_iter().chain(memchr::memchr_iter(newline, sample).map(|end| end + 1));

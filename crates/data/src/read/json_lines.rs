@@ -7,17 +7,17 @@ use std::ops::Range;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::json_shape::Shape;
 use super::lines::{Split, Text, filled_lines};
+use super::stencil::Stencil;
 use super::{Cells, Opened, Role, Rows, Selection, Source, Span, Wanted};
 use crate::{Error, Result};
 
 /// Fields that are looked at when choosing columns, against records that use their keys as data.
 pub(super) const MAX_FIELDS: usize = 10_000;
 
-/// The most shapes of records that are kept for a block, and the most lines that are looked at to find them.
-const SHAPES: usize = 6;
-const SHAPE_TRIES: usize = 32;
+/// The most stencils that are kept for a block, and the most lines that are looked at to find them.
+const STENCILS: usize = 6;
+const STENCIL_TRIES: usize = 32;
 
 pub(super) const EXTENSIONS: [&str; 3] = ["jsonl", "ndjson", "json"];
 
@@ -115,13 +115,13 @@ impl Split for JsonLines {
         let (mut text, mut unescaped) = (std::mem::take(&mut rows.text), Vec::new());
         let valid = simdutf8::basic::from_utf8(&text).ok();
         let (mut found, mut spans) = (vec![None; self.picks.len()], vec![Span::default(); self.picks.len()]);
-        let (mut shapes, mut tries) = (Vec::<Shape>::new(), 0..SHAPE_TRIES);
+        let (mut stencils, mut tries) = (Vec::<Stencil>::new(), 0..STENCIL_TRIES);
         for (line, place) in filled_lines(&text, self.newline) {
-            let fits = |shape: &Shape| {
+            let fits = |stencil: &Stencil| {
                 spans.fill(Span::default());
-                shape.read(&text, place.clone(), &mut spans)
+                stencil.read(&text, place.clone(), &mut spans)
             };
-            if shapes.iter().any(fits) {
+            if stencils.iter().any(fits) {
                 rows.push(line, |column| spans[column]);
                 continue;
             }
@@ -137,9 +137,9 @@ impl Split for JsonLines {
                     cell(raw.unwrap_or("null"), &text, &mut unescaped).map(|cell| *span = cell)
                 })
             });
-            if parsed.is_ok() && valid.is_some() && shapes.len() < SHAPES && tries.next().is_some() {
+            if parsed.is_ok() && valid.is_some() && stencils.len() < STENCILS && tries.next().is_some() {
                 let found = Vec::from_iter(found.iter().map(|raw| raw.map(|raw| place_in(&text, raw))));
-                shapes.extend(Shape::of(&text, place, &found));
+                stencils.extend(Stencil::of(&text, place, &found));
             }
             match parsed {
                 Ok(()) => rows.push(line, |column| spans[column]),

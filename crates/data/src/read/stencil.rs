@@ -1,5 +1,5 @@
-//! The records of a log mostly differ in their values alone. Once the JSON library has read one, those of the same
-//! shape are read by comparing what stands between the values. Any other line, however valid, is left to the library.
+//! The records of a log mostly differ in their values alone. Once the JSON library has read one, what stands
+//! between its values is a stencil for the next. A line that fits no stencil, however valid, is left to the library.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use wide::u8x16;
 
 use super::Span;
 
-pub(super) struct Shape {
+pub(super) struct Stencil {
     steps: Vec<Step>,
 }
 
@@ -19,9 +19,9 @@ struct Step {
     value: Option<Vec<usize>>,
 }
 
-impl Shape {
-    /// The shape of a `line` of `text` that is valid JSON. `found` has the place of each column's value.
-    pub fn of(text: &[u8], line: Range<usize>, found: &[Option<Range<usize>>]) -> Option<Shape> {
+impl Stencil {
+    /// The stencil of a `line` of `text` that is valid JSON. `found` has the place of each column's value.
+    pub fn of(text: &[u8], line: Range<usize>, found: &[Option<Range<usize>>]) -> Option<Stencil> {
         let (mut steps, mut at, mut fixed_from, mut wanted) = (Vec::new(), line.start, line.start, 0);
         while at < line.end {
             if text[at].is_ascii_whitespace() || b"{}[],:".contains(&text[at]) {
@@ -39,10 +39,10 @@ impl Shape {
         }
         push(&mut steps, &text[fixed_from..line.end], None);
         // A wanted value may be a list or an object, which is no one scalar.
-        (wanted == found.iter().flatten().count()).then_some(Shape { steps })
+        (wanted == found.iter().flatten().count()).then_some(Stencil { steps })
     }
 
-    /// Sets the cells of the columns that this shape has, and says whether the line has the shape.
+    /// Sets the cells of the columns that this stencil has, and says whether the line fits it.
     #[inline(always)]
     pub fn read(&self, text: &[u8], line: Range<usize>, cells: &mut [Span]) -> bool {
         let mut follow = || {

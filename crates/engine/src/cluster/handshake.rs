@@ -8,7 +8,7 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 const MAGIC: &[u8; 8] = b"recoflow";
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// The cluster's secret. Without one, only loopback is served.
