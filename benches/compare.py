@@ -51,7 +51,7 @@ def main() -> None:
     )
     parser.add_argument("groups", nargs="*", help="default: all, and those on public data only with --data")
     parser.add_argument("--data", type=Path, help="the folder of downloaded data sets")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of which the median is taken")
+    parser.add_argument("--repeats", type=int, default=5, help="the most runs of which the median is taken")
     parser.add_argument("--binary", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--work", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -82,11 +82,12 @@ class Bench:
         return self.median(run)
 
     def median(self, run: Callable[[], Run]) -> Run:
-        """Anything that takes over ten seconds is run once."""
+        """No further run begins once those so far have taken eight seconds."""
         runs = [run()]
-        runs += [run() for _ in range(self.repeats - 1) if runs[0].seconds < 10]
+        while len(runs) < self.repeats and sum(found.seconds for found in runs) < 8:
+            runs.append(run())
         runs.sort(key=lambda found: found.seconds)
-        middle = runs[len(runs) // 2]
+        middle = runs[(len(runs) - 1) // 2]
         middle.spread = (runs[-1].seconds - runs[0].seconds) / 2 / middle.seconds
         return middle
 

@@ -108,8 +108,8 @@ def retrain(bench: Bench) -> None:
         for _ in range(bench.repeats):
             add(30)
             later.append(seconds(bench.once("run", *flags)))
-        full, more = (
-            seconds(bench.ours("rate", folder, "--out", bench.work / "ratings.parquet")),
-            float(np.median(later)),
-        )
+        # The events of a lone file are not kept.
+        lone = (bench.log(138_000, 27_000, 20_000_000, ids), *flags[1:])
+        full = float(np.median([seconds(first_run(bench, *lone)) for _ in range(bench.repeats)]))
+        more = float(np.median(later))
         row(ids, f"{full:.2f} s", f"{first:.2f} s", f"{more:.2f} s", f"{more / full:.0%}")

@@ -3,8 +3,6 @@
 use rayon::prelude::*;
 use recoflow_als::{Csr, Peers, Row, Shards};
 use recoflow_data::Ids;
-use recoflow_data::storage::Location;
-use recoflow_data::write::{self, BATCH, Column, Format, Type};
 
 use crate::{Result, Team};
 
@@ -27,20 +25,6 @@ impl Ratings {
         let (user_sizes, item_sizes) = rayon::join(|| users.shard_sizes(), || items.shard_sizes());
         let (user_shards, item_shards) = (Shards::from_sizes(team.total(user_sizes)?), Shards::from_sizes(item_sizes));
         Ok(Ratings { users, items, matrix, user_shards, item_shards })
-    }
-
-    /// Writes the table of user, item and rating.
-    pub fn write(&self, team: &Team, location: &Location, format: Format) -> Result<()> {
-        let (blocks, progress) = (self.matrix.blocks(0..self.matrix.rows(), BATCH, 0), &*team.progress);
-        progress.begin("write ratings", blocks.len() as u64);
-        let Ratings { users, items, matrix, .. } = self;
-        let schema = [("user", Type::Text), ("item", Type::Text), ("rating", Type::Float)];
-        Ok(write::table(location, format, &schema, blocks.len(), |block, encoder| {
-            let (rows, entries) = (blocks[block].clone(), matrix.span(blocks[block].clone()));
-            let users = Column::repeated(users, rows.map(|row| (row, matrix.row(row).len())));
-            progress.advance(1)?;
-            encoder.encode(&[users, Column::Text(items, entries.columns.into()), Column::Float(entries.values.into())])
-        })?)
     }
 
     /// The ratings with a row for each of `users` and a column for each of `items`, both in hash order.

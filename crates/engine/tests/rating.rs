@@ -114,7 +114,7 @@ fn dataflow(events: &[Event], settings: &RatingSettings, cut: Cut, threads: usiz
                     .map(|(item, rating)| ((user.to_owned(), ratings.items.get(item as usize).to_owned()), rating)),
             );
         }
-        (table, rated.account)
+        (table, rated.totals.account)
     })
 }
 

@@ -138,7 +138,8 @@ impl Context {
         }
         let rated =
             report.timed("rate", |_| study.events.rate(team, &Rule::new(&step.settings)?, &Cut { pairs, ..whole }))?;
-        let ratings = describe(team, rated, step.log.sources.len(), has_times.then_some(as_of), &mut report)?;
+        describe(rated.totals, step.log.sources.len(), has_times.then_some(as_of), &mut report)?;
+        let ratings = rated.ratings;
         let model = &report.timed("train", |report| training.run(team, ratings, scratch, report))?;
         Sides { description, model, served: None, test, recent }.score(team, options, report)
     }

@@ -116,14 +116,15 @@ impl Job {
             return step.work(self, team, scratch, emit);
         }
         let (mut report, mut model) = (Report::default(), None);
+        if let (Some(step), Some(out)) = (&self.rating, &self.ratings_out) {
+            step.write(team, scratch, emit, &mut report, out)?;
+            return Ok(Outcome { report, ..Outcome::default() });
+        }
         let ratings = self.rating.as_ref().map(|step| step.run(team, scratch, emit, &mut report)).transpose()?;
         if let Some(training) =
             self.training.as_ref().filter(|_| self.rating.as_ref().is_some_and(|step| step.log.is_ratings))
         {
             check_rating_column(&training.params, &mut report)?;
-        }
-        if let (Some(ratings), Some(out)) = (&ratings, &self.ratings_out) {
-            report.timed("write ratings", |_| ratings.write(team, &out.part(team.index()), out.format))?;
         }
         let trained = match (ratings, &self.training, &self.model_in) {
             (Some(ratings), Some(step), _) => {

@@ -7,7 +7,8 @@ use recoflow_als::{Objective, Params, Peers};
 use recoflow_data::log::{Account, Log, NO_TIME, RatingSettings, Rule};
 use recoflow_data::spelling::{grouped, quoted};
 use recoflow_data::time::{self, Clock};
-use recoflow_engine::rating::{AsOf, Cut, Events, Pairs, Rated};
+use recoflow_data::write::TableDraft;
+use recoflow_engine::rating::{AsOf, Cut, Events, Indexed, Pairs, Rated, Totals};
 use recoflow_engine::{Ratings, Team};
 use recoflow_intake::{History, Offsets};
 use recoflow_publisher::Shelf;
@@ -138,12 +139,39 @@ impl RatingStep {
     }
 
     pub fn run(&self, team: &Team, scratch: &Path, emit: Emit<'_>, report: &mut Report) -> Result<Ratings> {
+        self.rate(team, scratch, emit, report, |events, rule, cut| {
+            events.into_ratings(team, rule, cut).map(|Rated { ratings, totals }| (ratings, totals))
+        })
+    }
+
+    /// The same, into this worker's part of a table.
+    pub fn write(
+        &self,
+        team: &Team,
+        scratch: &Path,
+        emit: Emit<'_>,
+        report: &mut Report,
+        out: &TableDraft,
+    ) -> Result<()> {
+        self.rate(team, scratch, emit, report, |events, rule, cut| {
+            Ok(((), events.write(team, rule, cut, &out.part(team.index()), out.format)?))
+        })
+    }
+
+    fn rate<T>(
+        &self,
+        team: &Team,
+        scratch: &Path,
+        emit: Emit<'_>,
+        report: &mut Report,
+        fold: impl FnOnce(Indexed, &Rule, &Cut) -> Result<(T, Totals)>,
+    ) -> Result<T> {
         let events = report.timed("read", |_| self.read(team, scratch, emit))?;
         let (as_of, has_times) = (self.as_of(&events, report), !events.timeline.is_empty() && !self.log.is_ratings);
         let (rule, cut) = (Rule::new(&self.settings)?, self.cut(as_of)?);
         team.progress.begin("rate", 0);
-        let rated = report.timed("rate", |_| events.index(team, &[])?.into_ratings(team, &rule, &cut))?;
-        describe(team, rated, self.log.sources.len(), has_times.then_some(as_of), report)
+        let (rated, totals) = report.timed("rate", |_| fold(events.index(team, &[])?, &rule, &cut))?;
+        describe(totals, self.log.sources.len(), has_times.then_some(as_of), report).map(|()| rated)
     }
 
     /// The ratings alone, for a table that is not the job's main input.
@@ -153,16 +181,10 @@ impl RatingStep {
 }
 
 /// Enters the ratings in the report, and fails if there are none.
-pub(crate) fn describe(
-    team: &Team,
-    Rated { ratings, account }: Rated,
-    sources: usize,
-    as_of: Option<AsOf>,
-    report: &mut Report,
-) -> Result<Ratings> {
+pub(crate) fn describe(totals: Totals, sources: usize, as_of: Option<AsOf>, report: &mut Report) -> Result<()> {
     memory::give_back();
-    let count = team.total(vec![ratings.matrix.entries()])?[0];
-    if count == 0 {
+    let Totals { account, users, items, ratings } = totals;
+    if ratings == 0 {
         return Err(Error::Failed(why_empty(&account)));
     }
     if !account.unknown_actions.is_empty() {
@@ -181,16 +203,15 @@ pub(crate) fn describe(
             report.warnings.push(format!("only some of the files have a column for the {role}"));
         }
     }
-    let (users, items) = (ratings.user_shards.rows(), ratings.items.len());
     report.rating = Some(RatingReport {
         rows: account,
         as_of: as_of.map(|as_of| time::show(as_of.time)),
         newest_event: as_of.map(|as_of| as_of.until),
         users,
         items,
-        ratings: count,
+        ratings,
     });
-    Ok(ratings)
+    Ok(())
 }
 
 /// Explicit ALS cannot take rows that were merely counted for ratings. Other objectives can, and the user hears of it.

@@ -76,13 +76,15 @@ impl Written {
     pub fn read(&self, subject: Subject, mut each: impl FnMut(Ids) -> Result<()>) -> Result<()> {
         let Some(mut file) = self.files[subject as usize].as_ref() else { return Ok(()) };
         let mut reader = file.rewind().map(|()| BufReader::new(file)).map_err(scratch_failure)?;
-        while !reader.fill_buf().map_err(scratch_failure)?.is_empty() {
-            let mut some = Vec::new();
-            (0..STEP)
-                .try_for_each(|_| reader.read_until(Ids::SEPARATOR, &mut some).map(drop))
-                .map_err(scratch_failure)?;
+        loop {
+            let (mut some, mut count) = (Vec::new(), 0);
+            while count < STEP && reader.read_until(Ids::SEPARATOR, &mut some).map_err(scratch_failure)? > 0 {
+                count += 1;
+            }
+            if count == 0 {
+                return Ok(());
+            }
             each(Ids::from_bytes(&some))?;
         }
-        Ok(())
     }
 }

@@ -120,3 +120,8 @@ def test_threads_read_the_store_at_once(shop):
 def test_the_stubs_match_the_library():
     done = subprocess.run([sys.executable, "-m", "mypy.stubtest", "recoflow._native"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_number_that_is_no_clear_time_is_named():
+    with pytest.raises(recoflow.Error, match="`45351` may be a spreadsheet's day number"):
+        recoflow.rate(pd.DataFrame({"user": [1], "item": [2], "time": [45351]}))

@@ -192,8 +192,8 @@ impl Parser {
             return Ok(None);
         }
         rows.number(column, row, self.source.decimal).map_err(|problem| match problem {
-            NoNumber::Unreadable => Loss::Malformed(problem.explain(rows.bytes(column, row))),
-            NoNumber::Ambiguous => Loss::Ambiguous(problem.explain(rows.bytes(column, row))),
+            NoNumber::Unreadable => Loss::Malformed(problem.explain(&rows.shown(column, row))),
+            NoNumber::Ambiguous => Loss::Ambiguous(problem.explain(&rows.shown(column, row))),
         })
     }
 
@@ -223,7 +223,7 @@ impl Parser {
 
     #[cold]
     fn doubtful_time(&self, rows: &Rows, row: usize, problem: NoTime) -> Result<i64, Loss> {
-        let text = rows.bytes(TIME, row);
+        let text = &rows.shown(TIME, row);
         let settled =
             if problem == NoTime::NeedsOrder { self.settled.get_or_init(|| self.settle_order()) } else { &None };
         match settled.as_ref().map_or(Err(problem), |clock| clock.parse(text)) {

@@ -75,6 +75,10 @@ impl RatingSettings {
         }
     }
 
+    pub fn has_minimums(&self) -> bool {
+        self.min_user_items > 1 || self.min_item_users > 1
+    }
+
     pub fn window_days(&self) -> Result<Option<u32>> {
         let days = |millis: i64| u32::try_from(millis / DAY).ok().filter(|_| millis % DAY == 0);
         let invalid = || Error::Settings("`window` must be whole days, such as \"90d\"".into());

@@ -118,6 +118,15 @@ impl Rows {
         self.columns[column].spans().map_or(&[], |spans| &self.text[spans[row].range()])
     }
 
+    /// A cell of any kind, for a message.
+    pub fn shown(&self, column: usize, row: usize) -> Vec<u8> {
+        match &self.columns[column] {
+            Cells::Ints(values) | Cells::Times { millis: values, .. } => values[row].to_string().into(),
+            Cells::Floats(values) => values[row].to_string().into(),
+            Cells::Absent | Cells::Text(_) => self.bytes(column, row).into(),
+        }
+    }
+
     pub fn str(&self, column: usize, row: usize) -> &str {
         std::str::from_utf8(self.bytes(column, row)).unwrap_or_default()
     }

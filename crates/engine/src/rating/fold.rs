@@ -53,7 +53,7 @@ struct Folded {
 impl Source<'_> {
     pub fn fold(&self, rule: &Rule, cut: &Cut, buffers: &mut [Vec<Record>; 2]) -> std::io::Result<Part> {
         let (settings, rater, mut folded) = (&rule.settings, rule.at(cut.as_of.time), Folded::default());
-        let counts_events = settings.min_user_items > 1 || settings.min_item_users > 1;
+        let counts_events = settings.has_minimums();
         let time = |event: &Record| if event.time() == NO_TIME { cut.as_of.time } else { event.time() };
 
         let account = if self.events() > SLICE && self.may_be_sliced(settings) {

@@ -12,7 +12,7 @@ use super::collect::partition_of;
 use super::fold::Part;
 use super::held::{Held, Waits};
 use super::source::{Record, Source};
-use super::{Cut, Events, Rated, prune};
+use super::{Cut, Events, Rated, Totals, prune};
 use crate::{Result, Team};
 
 /// A block of a walk has at least this many users, if there are so many.
@@ -84,37 +84,61 @@ impl Events {
 }
 
 impl Indexed {
-    fn source<'a>(&'a self, place: &'a Place) -> Source<'a> {
+    /// Those that have users. They are numbered in the order of their users.
+    pub(super) fn partitions(&self) -> usize {
+        self.places.len()
+    }
+
+    pub(super) fn source(&self, partition: usize) -> Source<'_> {
+        let place = &self.places[partition];
         let Thread { waits, rows, columns } = &self.threads[place.thread];
         let (number, users, erased) = (place.number, place.users.clone(), &place.erased[..]);
         Source { number, waits, rows, columns, users, erased }
     }
 
-    fn fold(&self, team: &Team, rule: &Rule, cut: &Cut) -> Result<Vec<Part>> {
+    pub(super) fn fold(
+        &self,
+        partition: usize,
+        rule: &Rule,
+        cut: &Cut,
+        buffers: &mut [Vec<Record>; 2],
+    ) -> Result<Part> {
+        let source = self.source(partition);
+        source.fold(rule, cut, buffers).map_err(|e| source.waits.error(e))
+    }
+
+    pub(super) fn fold_all(&self, team: &Team, rule: &Rule, cut: &Cut) -> Result<Vec<Part>> {
         let progress = &*team.progress;
-        let fold = |buffers: &mut [Vec<Record>; 2], place: &Place| {
-            let source = self.source(place);
+        let fold = |buffers: &mut [Vec<Record>; 2], partition| {
             progress.advance(0)?;
-            source.fold(rule, cut, buffers).map_err(|e| source.waits.error(e))
+            self.fold(partition, rule, cut, buffers)
         };
-        self.places.par_iter().map_init(Default::default, fold).collect()
+        (0..self.partitions()).into_par_iter().map_init(Default::default, fold).collect()
+    }
+
+    /// The account of all workers, given this one's of its parts.
+    pub(super) fn account_with(&self, team: &Team, own: &Account) -> Result<Account> {
+        let mut account = self.account.clone();
+        team.share(own)?.into_iter().for_each(|theirs| account.merge(theirs));
+        Ok(account)
     }
 
     fn assemble(&self, team: &Team, rule: &Rule, parts: Vec<Part>) -> Result<Rated> {
         let (ratings, own) = prune::assemble(team, &self.users, &self.items, parts, &rule.settings)?;
-        let mut account = self.account.clone();
-        team.share(&own)?.into_iter().for_each(|theirs| account.merge(theirs));
-        Ok(Rated { ratings, account })
+        let (users, items, count) = (ratings.user_shards.rows(), ratings.items.len(), ratings.matrix.entries());
+        let totals =
+            Totals { account: self.account_with(team, &own)?, users, items, ratings: team.total(vec![count])?[0] };
+        Ok(Rated { ratings, totals })
     }
 
     /// The rule must have the actions of the one that the log was read with.
     pub fn rate(&self, team: &Team, rule: &Rule, cut: &Cut) -> Result<Rated> {
-        self.assemble(team, rule, self.fold(team, rule, cut)?)
+        self.assemble(team, rule, self.fold_all(team, rule, cut)?)
     }
 
     /// The same, but the events are freed before the ratings are put together.
     pub fn into_ratings(mut self, team: &Team, rule: &Rule, cut: &Cut) -> Result<Rated> {
-        let parts = self.fold(team, rule, cut)?;
+        let parts = self.fold_all(team, rule, cut)?;
         self.threads.clear();
         self.assemble(team, rule, parts)
     }
@@ -140,7 +164,7 @@ impl Indexed {
         mut visit: impl FnMut(usize, &[Deed]),
     ) -> Result<()> {
         let (mut buffers, mut deeds) = (Default::default(), Vec::new());
-        for source in self.places[self.blocks[block].clone()].iter().map(|place| self.source(place)) {
+        for source in self.blocks[block].clone().map(|partition| self.source(partition)) {
             let deed = |record: &Record| Deed {
                 item: numbers[record.item as usize],
                 action: record.action(),

@@ -13,6 +13,7 @@ mod reuse;
 mod screen;
 mod source;
 mod spool;
+mod table;
 mod timeline;
 
 use std::path::Path;
@@ -39,10 +40,18 @@ pub struct Events {
     pub files: Vec<FileAccount>,
 }
 
-/// The ratings of one cut, and what became of the rows of all workers.
+/// The ratings of one cut.
 pub struct Rated {
     pub ratings: Ratings,
+    pub totals: Totals,
+}
+
+/// What became of the rows of all workers.
+pub struct Totals {
     pub account: Account,
+    pub users: usize,
+    pub items: usize,
+    pub ratings: usize,
 }
 
 impl Events {

@@ -16,29 +16,7 @@ pub(super) fn assemble(
     mut parts: Vec<Part>,
     settings: &RatingSettings,
 ) -> Result<(Ratings, Account)> {
-    let (least_users, least_items) = (settings.min_item_users.max(1), settings.min_user_items as usize);
-    // Dropping an item can leave a user with too few, and the other way round.
-    let counts = loop {
-        let count = |mut counts: Vec<u32>, part: &Part| {
-            part.rows.columns().iter().for_each(|&item| counts[item as usize] += 1);
-            counts
-        };
-        let shares = parts.par_chunks(parts.len() / rayon::current_num_threads().min(8) + 1);
-        let shares: Vec<Vec<u32>> = shares.map(|parts| parts.iter().fold(vec![0; items.len()], count)).collect();
-        let counts =
-            team.total((0..items.len()).map(|item| shares.iter().map(|share| share[item]).sum::<u32>()).collect())?;
-        if least_users == 1 && least_items <= 1 {
-            break counts;
-        }
-        let dropped = parts
-            .par_iter_mut()
-            .map(|part| prune(part, |item| counts[item as usize] >= least_users, least_items))
-            .sum();
-        if team.total::<usize>(vec![dropped])?[0] == 0 {
-            break counts;
-        }
-    };
-
+    let counts = to_minimums(team, items.len(), &mut parts, settings)?;
     let rows = parts.iter().flat_map(|part| part.rows.iter());
     let users = users.iter().zip(rows).filter(|(_, row)| !row.is_empty()).map(|(id, _)| id).collect();
     let mut account = Account::default();
@@ -53,6 +31,37 @@ pub(super) fn assemble(
         matrix.columns_mut().par_iter_mut().for_each(|item| *item = columns[*item as usize]);
     }
     Ok((Ratings::new(team, users, items.select(&kept), matrix)?, account))
+}
+
+/// Drops ratings until the minimum counts hold, and returns how many users of all workers each of the `items` has.
+pub(super) fn to_minimums(
+    team: &Team,
+    items: usize,
+    parts: &mut [Part],
+    settings: &RatingSettings,
+) -> Result<Vec<u32>> {
+    let (least_users, least_items) = (settings.min_item_users.max(1), settings.min_user_items as usize);
+    // Dropping an item can leave a user with too few, and the other way round.
+    loop {
+        let count = |mut counts: Vec<u32>, part: &Part| {
+            part.rows.columns().iter().for_each(|&item| counts[item as usize] += 1);
+            counts
+        };
+        let shares = parts.par_chunks(parts.len() / rayon::current_num_threads().min(8) + 1);
+        let shares: Vec<Vec<u32>> = shares.map(|parts| parts.iter().fold(vec![0; items], count)).collect();
+        let counts =
+            team.total((0..items).map(|item| shares.iter().map(|share| share[item]).sum::<u32>()).collect())?;
+        if !settings.has_minimums() {
+            return Ok(counts);
+        }
+        let dropped = parts
+            .par_iter_mut()
+            .map(|part| prune(part, |item| counts[item as usize] >= least_users, least_items))
+            .sum();
+        if team.total::<usize>(vec![dropped])?[0] == 0 {
+            return Ok(counts);
+        }
+    }
 }
 
 /// Drops the ratings of rare items, and then of users with too few others. Returns how many went.

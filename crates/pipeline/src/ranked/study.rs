@@ -114,8 +114,8 @@ impl<'a> Study<'a> {
         team.progress.begin("rate", 0);
         let rated = report.timed("rate", |_| self.events.rate(team, &rule, &cut))?;
         let has_times = self.stretches.events > 0;
-        let ratings = describe(team, rated, self.step.log.sources.len(), has_times.then_some(self.as_of), report)?;
-        let model = report.timed("train", |report| training.run(team, ratings, scratch, report))?;
+        describe(rated.totals, self.step.log.sources.len(), has_times.then_some(self.as_of), report)?;
+        let model = report.timed("train", |report| training.run(team, rated.ratings, scratch, report))?;
 
         let (blend, lists) = match self.stretches.all.is_empty() {
             true => (Blend::default(), 0),
