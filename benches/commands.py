@@ -46,7 +46,8 @@ def time_all(bench: Bench, shape: str) -> dict[str, Run]:
 
 def commands(bench: Bench) -> None:
     """One run of each command, with the embedded store. `fold-in` gets 100,000 ratings, and `score` all."""
-    found = [time_all(bench, shape) for shape in SHAPES]
-    table("Command", *SHAPES)
+    shapes = list(SHAPES)[:2]
+    found = [time_all(bench, shape) for shape in shapes]
+    table("Command", *shapes)
     for name in found[0]:
         row(f"`{name}`", *[runs[name] for runs in found])
