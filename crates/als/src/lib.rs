@@ -23,6 +23,7 @@ mod error;
 mod factors;
 mod fold_in;
 mod gramian;
+mod leaders;
 mod multiply;
 mod nonnegative;
 mod objective;

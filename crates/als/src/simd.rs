@@ -11,6 +11,10 @@ pub(crate) const LINE: usize = 16;
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [f32; LINE]);
 
+/// As many floats as a word has bits to mark them with.
+pub(crate) const PANEL: usize = 64;
+pub(crate) type Panel = [Line; PANEL / LINE];
+
 #[inline(always)]
 pub(crate) fn floats(lines: &[Line]) -> &[f32] {
     bytemuck::cast_slice(lines)
@@ -119,7 +123,19 @@ pub(crate) trait Lanes: Copy {
     fn sum4(self, v: [Self::V; 4]) -> [f32; 4];
     /// One bit for each lane that is at least `bound`.
     fn at_least(self, v: Self::V, bound: f32) -> u32;
+    /// Writes the marked lanes, in order, to the start of `into`. The rest of a panel's length there may change too.
+    fn pack(self, marks: u64, lanes: &[u32; PANEL], into: &mut [u32]);
     fn prefetch(self, line: *const Line);
+
+    /// One bit for each lane that is at least `bound`.
+    #[inline(always)]
+    fn reaching(self, panel: &Panel, bound: f32) -> u64 {
+        let mut marks = 0;
+        for (l, line) in panel.iter().enumerate() {
+            marks |= u64::from(self.at_least(self.load(line), bound)) << (l * LINE);
+        }
+        marks
+    }
 
     /// `into += scale * row`
     #[inline(always)]
@@ -214,6 +230,10 @@ impl<S: Native, const N: usize> Lanes for Registers<S, N> {
         bits
     }
     #[inline(always)]
+    fn pack(self, marks: u64, lanes: &[u32; PANEL], into: &mut [u32]) {
+        self.0.pack(marks, lanes, &mut into[..PANEL]);
+    }
+    #[inline(always)]
     fn prefetch(self, line: *const Line) {
         self.0.prefetch(line);
     }
@@ -233,6 +253,14 @@ pub(crate) trait Native: Simd {
     }
 
     #[inline(always)]
+    fn pack(self, mut marks: u64, lanes: &[u32; PANEL], into: &mut [u32]) {
+        for into in &mut into[..marks.count_ones() as usize] {
+            *into = lanes[marks.trailing_zeros() as usize % PANEL];
+            marks &= marks - 1;
+        }
+    }
+
+    #[inline(always)]
     fn prefetch(self, _line: *const Line) {}
 }
 
@@ -247,7 +275,7 @@ mod x86 {
 
     use pulp::x86::{V3, V4};
 
-    use super::{Line, Native, cast};
+    use super::{LINE, Line, Native, PANEL, cast};
 
     impl Native for V3 {
         #[inline(always)]
@@ -287,6 +315,15 @@ mod x86 {
         fn at_least(self, v: Self::f32s, bound: f32) -> u32 {
             let x = self.avx512f;
             x._mm512_cmp_ps_mask::<_CMP_GE_OQ>(cast(v), x._mm512_set1_ps(bound)).into()
+        }
+
+        #[inline(always)]
+        fn pack(self, marks: u64, lanes: &[u32; PANEL], into: &mut [u32]) {
+            for (l, line) in lanes.as_chunks::<LINE>().0.iter().enumerate() {
+                let packed = self.avx512f._mm512_maskz_compress_epi32((marks >> (l * LINE)) as u16, cast(*line));
+                let before = (marks & ((1 << (l * LINE)) - 1)).count_ones() as usize;
+                into[before..][..LINE].copy_from_slice(&cast::<_, [u32; LINE]>(packed));
+            }
         }
 
         #[inline(always)]

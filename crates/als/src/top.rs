@@ -5,13 +5,15 @@
 
 use rayon::prelude::*;
 
+use crate::leaders::Leaders;
 use crate::multiply::{TILE_ROWS, column, product};
-use crate::scored::{Scored, keep_best};
-use crate::simd::{LINE, Lanes, Line, dispatch, floats, floats_mut};
+use crate::simd::{LINE, Lanes, Line, PANEL, dispatch, floats, floats_mut};
 use crate::{Csr, Factors, Isa};
 
-const PANEL_LINES: usize = 4;
-const PANEL: usize = PANEL_LINES * LINE;
+const PANEL_LINES: usize = PANEL / LINE;
+
+/// The excluded rows of a query are marked for this many panels at a time, which spares sorting them.
+const STRETCH: usize = 128;
 
 /// Queries that share each panel while it is in the cache.
 const QUERY_BLOCK: usize = 16 * TILE_ROWS;
@@ -33,7 +35,7 @@ pub struct Catalog {
     /// The rows in the order that breaks ties.
     candidates: Vec<u32>,
     /// For each place in the panels, its row's place in `candidates`.
-    tie_order: Vec<u32>,
+    tie_order: Vec<[u32; PANEL]>,
     /// For each row, its place in the panels.
     places: Vec<u32>,
 }
@@ -60,6 +62,8 @@ impl Catalog {
         );
         let mut places = vec![ABSENT; factors.len()];
         tie_order.iter().zip(0..).for_each(|(&tie, place)| places[candidates[tie as usize] as usize] = place);
+        tie_order.resize(reach.len() * PANEL, ABSENT);
+        let tie_order = bytemuck::cast_slice(&tie_order).to_vec();
         Catalog { isa, rank, panels, sketch: Vec::new(), reach, candidates, tie_order, places }
     }
 
@@ -78,7 +82,7 @@ impl Catalog {
 
     /// Whether the sketch shows that no row of a panel reaches the bar.
     #[inline(always)]
-    fn rules_out<L: Lanes>(&self, s: L, panel: usize, query: &[Line], leaders: &Leaders) -> bool {
+    fn rules_out<L: Lanes>(&self, s: L, panel: usize, query: &[Line], search: &Search) -> bool {
         let pairs = self.rank.div_ceil(2);
         let Some(sketch) = self.sketch.get(panel * pairs..(panel + 1) * pairs) else { return false };
         let mut sums = [[s.splat(0.0); 2]; PANEL_LINES];
@@ -92,8 +96,8 @@ impl Catalog {
             }
         }
         // A factor is off by under 1/128 of itself, or by a denormal. The rest of the margin covers rounding.
-        let bound = leaders.length * (self.reach[panel] + 1e-30);
-        let bar = (f64::from(leaders.bar) - bound / 100.0 - 1e-37) as f32;
+        let bound = search.length * (self.reach[panel] + 1e-30);
+        let bar = (f64::from(search.leaders.bar) - bound / 100.0 - 1e-37) as f32;
         let mut reaching = 0;
         for [even, odd] in sums {
             reaching |= s.at_least(s.add(even, odd), bar);
@@ -115,39 +119,54 @@ impl Catalog {
         n: usize,
     ) -> Csr {
         let n = n.min(self.candidates.len());
-        let block = |leaders: &mut Vec<Leaders>, rows: &[u32]| {
-            leaders.resize_with(rows.len(), Leaders::default);
-            for (leaders, &row) in leaders.iter_mut().zip(rows) {
-                let places = excluded(row as usize).iter().filter_map(|&other| self.places.get(other as usize));
-                leaders.reset(n, queries.norm(row as usize), places);
-            }
-            if n > 0 {
-                dispatch!(self.isa, s => self.scan(s, queries, rows, leaders));
+        let block = |searches: &mut Vec<Search>, rows: &[u32]| {
+            searches.resize_with(rows.len(), Search::default);
+            for (search, &row) in searches.iter_mut().zip(rows) {
+                let places = excluded(row as usize).iter().map(|&other| self.places.get(other as usize));
+                search.excluded.clear();
+                search.excluded.extend(places.map(|place| place.map_or(ABSENT, |place| *place)));
+                search.length = queries.norm(row as usize);
+                search.leaders.reset(n, search.length * self.reach.first().unwrap_or(&0.0));
             }
             let mut lists = Csr::with_capacity(rows.len(), rows.len() * n);
-            for leaders in leaders {
-                keep_best(&mut leaders.best, n);
-                leaders.best.iter().for_each(|best| lists.push(self.candidates[best.item() as usize], best.score()));
-                lists.end_row();
-            }
+            dispatch!(self.isa, s => {
+                if n > 0 {
+                    self.scan(s, queries, rows, searches);
+                }
+                for search in searches {
+                    search.leaders.finish(s, &self.candidates, &mut lists);
+                }
+            });
             lists
         };
         Csr::concat(rows.par_chunks(QUERY_BLOCK).map_init(Vec::new, block).collect())
     }
 
     #[inline(always)]
-    fn scan<L: Lanes>(&self, s: L, queries: &Factors, rows: &[u32], leaders: &mut [Leaders]) {
+    fn scan<L: Lanes>(&self, s: L, queries: &Factors, rows: &[u32], searches: &mut [Search]) {
         let mut active: Vec<usize> = (0..rows.len()).collect();
         let mut scores = [Line::default(); TILE_ROWS * PANEL_LINES];
+        // For each panel of a stretch and each query, the excluded lanes. Those of other stretches land in a spare row.
+        let (stretch, mut barred) = (STRETCH.min(self.reach.len()), Vec::<u64>::new());
         for (p, panel) in self.panels.chunks_exact(self.rank * PANEL_LINES).enumerate() {
-            active.retain(|&q| leaders[q].length * self.reach[p] + 1e-37 >= f64::from(leaders[q].bar));
+            active.retain(|&q| searches[q].length * self.reach[p] + 1e-37 >= f64::from(searches[q].leaders.bar));
             if active.is_empty() {
                 break;
-            } else if rows.len() == 1 && self.rules_out(s, p, queries.padded(rows[0] as usize), &leaders[0]) {
+            } else if p % STRETCH == 0 {
+                barred.clear();
+                barred.resize((stretch + 1) * rows.len(), 0);
+                for &q in &active {
+                    for &place in &searches[q].excluded {
+                        let panel = (place as usize / PANEL).wrapping_sub(p).min(stretch);
+                        barred[panel * rows.len() + q] |= 1 << (place as usize % PANEL);
+                    }
+                }
+            }
+            if rows.len() == 1 && self.rules_out(s, p, queries.padded(rows[0] as usize), &searches[0]) {
                 continue;
             }
-            let ties = &self.tie_order[p * PANEL..];
-            let filled = u64::MAX >> PANEL.saturating_sub(ties.len());
+            let filled = u64::MAX >> ((p + 1) * PANEL).saturating_sub(self.candidates.len());
+            let barred = &barred[p % STRETCH * rows.len()..];
             for tile in active.chunks(TILE_ROWS) {
                 let from: [&[f32]; TILE_ROWS] =
                     std::array::from_fn(|r| &queries.row(rows[tile[r.min(tile.len() - 1)]] as usize)[..self.rank]);
@@ -158,13 +177,11 @@ impl Catalog {
                 } else {
                     product::<L, TILE_ROWS, false>(s, &mut scores, |i| column(&from, i), panel, PANEL_LINES, lines);
                 }
-                for (&q, scores) in tile.iter().zip(scores.as_chunks::<PANEL_LINES>().0) {
-                    let mut passing = 0;
-                    for (l, line) in scores.iter().enumerate() {
-                        passing |= u64::from(s.at_least(s.load(line), leaders[q].bar)) << (l * LINE);
-                    }
+                for (&q, scores) in tile.iter().zip(scores.as_chunks().0) {
+                    let leaders = &mut searches[q].leaders;
+                    let passing = s.reaching(scores, leaders.bar) & filled & !barred[q];
                     if passing != 0 {
-                        leaders[q].offer(p * PANEL, passing & filled, bytemuck::cast_ref(scores), ties);
+                        leaders.offer(s, passing, scores, &self.tie_order[p]);
                     }
                 }
             }
@@ -172,48 +189,11 @@ impl Catalog {
     }
 }
 
-/// One query's best candidates so far. They are kept unsorted, and cut back to the best `n` now and then.
+/// What a scan keeps for one query.
 #[derive(Default)]
-struct Leaders {
-    n: usize,
+struct Search {
     length: f64,
-    /// No candidate that scores less can be listed.
-    bar: f32,
-    /// Each is named by its place in the order that breaks ties.
-    best: Vec<Scored>,
-    /// The places still to be skipped, the nearest last.
+    /// Places in the panels.
     excluded: Vec<u32>,
-}
-
-impl Leaders {
-    fn reset<'a>(&mut self, n: usize, length: f64, excluded: impl Iterator<Item = &'a u32>) {
-        (self.n, self.length, self.bar) = (n, length, f32::MIN);
-        self.best.clear();
-        self.excluded.clear();
-        self.excluded.extend(excluded);
-        self.excluded.sort_unstable_by(|a, b| b.cmp(a));
-    }
-
-    /// Takes the lanes of a panel that `passing` marks.
-    #[inline(always)]
-    fn offer(&mut self, first: usize, mut passing: u64, scores: &[f32; PANEL], ties: &[u32]) {
-        while let Some(place) = self.excluded.pop_if(|place| (*place as usize) < first + PANEL) {
-            if let Some(lane) = (place as usize).checked_sub(first) {
-                passing &= !(1 << lane);
-            }
-        }
-        while passing != 0 {
-            let lane = passing.trailing_zeros() as usize;
-            passing &= passing - 1;
-            self.best.push(Scored::new(scores[lane].min(f32::MAX), ties[lane]));
-        }
-        if self.best.len() >= 2 * self.n {
-            self.cut();
-        }
-    }
-
-    fn cut(&mut self) {
-        self.bar = self.best.select_nth_unstable_by(self.n - 1, |a, b| b.cmp(a)).1.score();
-        self.best.truncate(self.n);
-    }
+    leaders: Leaders,
 }

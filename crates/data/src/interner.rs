@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use crate::vectorised::mapped;
-use crate::{Ids, Key, KeyBytes, Spelled};
+use crate::{Ids, Key, Spelled};
 
 /// A slot holds this many bytes of a long id.
 const ENDS: usize = 16;
@@ -14,7 +14,7 @@ const ENDS: usize = 16;
 const FEWEST_SLOTS: usize = 1024;
 
 /// Numeric ids are looked up by their value up to this many times the number of ids, where that takes no more memory.
-const SPARSEST: usize = 16;
+pub(crate) const SPARSEST: usize = 16;
 
 /// The first and last eight bytes of a long id: all of it, if it has up to sixteen.
 #[inline(always)]
@@ -60,27 +60,15 @@ impl Default for Interner {
 }
 
 impl Interner {
-    /// The tables outgrow the caches. So they are first read in loops that do nothing else, whose loads overlap.
-    pub fn number_all(&mut self, keys: &[Key], hashes: &[u64], bytes: &KeyBytes) -> Vec<u32> {
-        if self.slots.len() > 1 << 14 {
-            self.bring_near(hashes);
-        }
-        let mut numbers = match &self.by_value[..] {
-            [] => vec![u32::MAX; keys.len()],
-            by_value => {
-                // No id has the value zero, which so stands for all that are not known.
-                let place = |key: &Key| key.decimal().filter(|&value| value < by_value.len()).unwrap_or(0) as u32;
-                mapped(keys, place).into_iter().map(|place| by_value[place as usize].wrapping_sub(1)).collect()
-            }
-        };
-        for (i, number) in numbers.iter_mut().enumerate().filter(|(_, number)| **number == u32::MAX) {
-            *number = self.find(keys[i], bytes.bytes(keys[i]), hashes[i] as u32);
-        }
-        numbers
+    pub(crate) fn count(&self) -> usize {
+        self.keys.len()
     }
 
-    /// Reads what the probes for these hashes will most likely need.
-    fn bring_near(&self, hashes: &[u64]) {
+    /// Reads what the probes for these hashes will most likely need, in loops that do nothing else, whose loads overlap.
+    pub(crate) fn bring_near(&self, hashes: &[u64]) {
+        if self.slots.len() <= 1 << 14 {
+            return;
+        }
         let homes = mapped(hashes, |&hash| self.home(hash as u32) as u32);
         let slots = |home: u32| [home, home + 1].map(|at| &self.slots[at as usize & (self.slots.len() - 1)]);
         black_box(
@@ -103,7 +91,7 @@ impl Interner {
     }
 
     #[inline(always)]
-    fn find(&mut self, key: Key, bytes: &[u8], hash: u32) -> u32 {
+    pub(crate) fn find(&mut self, key: Key, bytes: &[u8], hash: u32) -> u32 {
         let Some(value) =
             key.decimal().filter(|&value| value < SPARSEST * self.keys.len() || value < self.by_value.len())
         else {
@@ -196,37 +184,5 @@ impl Interner {
             ids.push(&String::from_utf8_lossy(bytes));
         }
         ids
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Keys;
-    use crate::read::Span;
-
-    #[test]
-    fn ids_of_every_kind_are_numbered_as_a_map_numbers_them() {
-        let (mut random, mut interner) = (fastrand::Rng::with_seed(1), Interner::default());
-        let mut plainly = std::collections::HashMap::new();
-        for _ in 0..100 {
-            let id = |_| {
-                let number = random.u32(..20_000_000) >> random.u32(..16);
-                let (width, prefix) = ([0, 0, 0, 5, 11, 40][random.usize(..6)], ["", "", "é"][random.usize(..3)]);
-                format!("{prefix}{number:0width$}")
-            };
-            let ids = Vec::from_iter((0..1000).map(id));
-            let spans = Vec::from_iter(
-                ids.iter().scan(0, |at, id| Some(Span::from(std::mem::replace(at, *at + id.len())..*at))),
-            );
-            let (text, mut bytes) = (ids.concat(), KeyBytes::default());
-            let keys = Keys::new(text.as_bytes(), &spans).select(&Vec::from_iter(0..ids.len()), &mut bytes);
-            let hashes = bytes.hashes(&keys);
-            for ((id, number), hash) in ids.into_iter().zip(interner.number_all(&keys, &hashes, &bytes)).zip(hashes) {
-                let next = plainly.len() as u32;
-                assert_eq!((hash, number), (crate::hash_id(&id), *plainly.entry(id).or_insert(next)));
-            }
-        }
-        assert!(interner.into_ids().iter().zip(0..).all(|(id, number)| plainly[id] == number));
     }
 }

@@ -27,3 +27,12 @@ fn map_into<A, B>(from: &[A], to: &mut [B], map: impl Fn(&A) -> B) {
         *to = map(from);
     }
 }
+
+/// Asks for the memory at any address to be brought into the cache.
+#[inline(always)]
+pub fn prefetch<T>(_at: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_at.cast());
+    }
+}

@@ -152,7 +152,7 @@ impl Lists<'_> {
         let mut ranks = Vec::with_capacity(self.entries.entries());
         lengths().for_each(|length| ranks.extend(1..length as i32 + 1));
         [
-            Column::repeated(self.subjects, self.rows.iter().map(|&row| row as usize).zip(lengths())),
+            Column::Runs(self.subjects, self.rows.iter().map(|&row| row as usize).zip(lengths()).collect()),
             Column::Int(ranks),
             Column::Text(self.listed, self.entries.columns().into()),
             Column::Float(self.entries.values().into()),

@@ -7,7 +7,7 @@ use recoflow_als::{Csr, Factors, Params, Peers, Row, Shards};
 use recoflow_data::read::read_vectors;
 use recoflow_data::storage::{Draft, Input, Location, Manifest, Output};
 use recoflow_data::write::{self, BATCH, Column, Format, Type};
-use recoflow_data::{Ids, SHARDS};
+use recoflow_data::{Ids, Progress, SHARDS};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Ratings, Result, Team};
@@ -157,7 +157,7 @@ impl Model {
             let (parts, rows) = (manifest.inputs(folder, name)?, shards.own(team));
             // No file of factors is so small, so the manifest cannot make us ask for any amount of memory.
             let fits = (shards.rows() * params.rank) as u64 / 1000 <= parts.iter().map(|part| part.size).sum();
-            fits.then(|| read_factors(team, &parts, rows, params.rank))
+            fits.then(|| read_factors(&team.progress, &parts, rows, params.rank))
                 .transpose()?
                 .flatten()
                 .ok_or_else(|| damaged(folder, name))
@@ -168,7 +168,7 @@ impl Model {
             item_ids = Ids::from_bytes(&team.gather(item_ids.to_bytes())?.concat());
         }
 
-        let mut matrix = Csr::default();
+        let (mut matrix, progress) = (Csr::default(), &*team.progress);
         if with_seen {
             read_vectors(&manifest.inputs(folder, "seen/")?, user_shards.own(team), |batch| {
                 for (items, values) in
@@ -177,7 +177,7 @@ impl Model {
                     matrix.extend(Row { columns: bytemuck::cast_slice(items), values });
                     matrix.end_row();
                 }
-                team.progress.advance(0)
+                progress.advance(0)
             })?;
         } else {
             (0..users.len()).for_each(|_| matrix.end_row());
@@ -214,7 +214,12 @@ impl Model {
 }
 
 /// Nothing if the table does not have those rows, of that rank and finite.
-fn read_factors(team: &Team, parts: &[Input], rows: Range<usize>, rank: usize) -> Result<Option<(Ids, Factors)>> {
+fn read_factors(
+    progress: &Progress,
+    parts: &[Input],
+    rows: Range<usize>,
+    rank: usize,
+) -> Result<Option<(Ids, Factors)>> {
     let (mut ids, mut factors, mut filled) = (Ids::default(), Factors::zeros(rows.len(), rank), 0);
     read_vectors(parts, rows, |batch| {
         batch.append_ids("id", &mut ids)?;
@@ -222,7 +227,7 @@ fn read_factors(team: &Team, parts: &[Input], rows: Range<usize>, rank: usize) -
             factors.row_mut(filled).copy_from_slice(row);
             filled += 1;
         }
-        team.progress.advance(0)
+        progress.advance(0)
     })?;
     Ok((filled == factors.len() && factors.is_finite()).then_some((ids, factors)))
 }

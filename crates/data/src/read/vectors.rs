@@ -5,10 +5,10 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int32Type};
-use rayon::prelude::*;
 
 use super::arrays::spell;
 use super::parquet_file::ParquetFile;
+use crate::in_order::in_order;
 use crate::storage::Input;
 use crate::{Error, Ids, Result};
 
@@ -55,7 +55,11 @@ fn lacks(column: &str) -> Error {
 }
 
 /// Calls `visit`, in order, with the given `rows` of the table that `parts` make up. Row groups decode in parallel.
-pub fn read_vectors(parts: &[Input], rows: Range<usize>, mut visit: impl FnMut(&Vectors) -> Result<()>) -> Result<()> {
+pub fn read_vectors(
+    parts: &[Input],
+    rows: Range<usize>,
+    mut visit: impl FnMut(&Vectors) -> Result<()> + Send,
+) -> Result<()> {
     let files = parts.iter().map(ParquetFile::open).collect::<Result<Vec<_>>>()?;
     let (mut groups, mut first) = (Vec::new(), 0);
     for file in &files {
@@ -66,17 +70,13 @@ pub fn read_vectors(parts: &[Input], rows: Range<usize>, mut visit: impl FnMut(&
             first = first.saturating_add(count);
         }
     }
-    for window in groups.chunks(4 * rayon::current_num_threads()) {
-        let decode = |(file, group, wanted): &(&ParquetFile, usize, Range<usize>)| {
-            let roots: Vec<usize> = (0..file.fields().len()).collect();
-            let batch = file.next_batch(&mut file.row_group(*group, &roots, wanted.end)?)?;
-            let batch = batch.filter(|batch| batch.num_rows() == wanted.end);
-            let batch = batch.ok_or_else(|| Error::reading(&file.input.location)("a row group is cut short"))?;
-            Ok(Vectors { batch: batch.slice(wanted.start, wanted.len()) })
-        };
-        for (vectors, (file, ..)) in window.par_iter().map(decode).collect::<Result<Vec<_>>>()?.iter().zip(window) {
-            visit(vectors).map_err(|e| e.within(&file.input.location))?;
-        }
-    }
-    Ok(())
+    let decode = |i: usize| {
+        let (file, group, wanted) = &groups[i];
+        let roots: Vec<usize> = (0..file.fields().len()).collect();
+        let batch = file.next_batch(&mut file.row_group(*group, &roots, wanted.end)?)?;
+        let batch = batch.filter(|batch| batch.num_rows() == wanted.end);
+        let batch = batch.ok_or_else(|| Error::reading(&file.input.location)("a row group is cut short"))?;
+        Ok((Vectors { batch: batch.slice(wanted.start, wanted.len()) }, &file.input.location))
+    };
+    in_order(groups.len(), decode, |(vectors, location)| visit(&vectors).map_err(|e| e.within(location)))
 }

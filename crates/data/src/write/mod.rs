@@ -5,12 +5,11 @@ pub(crate) mod text;
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::sync::mpsc::sync_channel;
 
 use parquet::file::writer::SerializedFileWriter;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::in_order::in_order;
 use crate::storage::{Draft, Location, MANIFEST, Output, Sink};
 use crate::{Error, Ids, Result};
 
@@ -48,6 +47,8 @@ pub type Schema<'a> = [(&'a str, Type)];
 pub enum Column<'a> {
     /// Rows of a list of ids.
     Text(&'a Ids, Cow<'a, [u32]>),
+    /// The same, each as many times as the count beside it.
+    Runs(&'a Ids, Vec<(usize, usize)>),
     /// One text for each row.
     Each(Ids),
     Int(Vec<i32>),
@@ -57,17 +58,11 @@ pub enum Column<'a> {
     Lists(Vec<&'a [u32]>),
 }
 
-impl<'a> Column<'a> {
-    /// Each id in `rows`, as many times as `count` says.
-    pub fn repeated(ids: &'a Ids, rows: impl Iterator<Item = (usize, usize)>) -> Self {
-        let mut repeated = Vec::new();
-        rows.for_each(|(row, count)| repeated.resize(repeated.len() + count, row as u32));
-        Column::Text(ids, repeated.into())
-    }
-
+impl Column<'_> {
     fn len(&self) -> usize {
         match self {
             Column::Text(_, rows) => rows.len(),
+            Column::Runs(_, runs) => runs.iter().map(|(_, count)| count).sum(),
             Column::Each(texts) => texts.len(),
             Column::Int(values) => values.len(),
             Column::Long(values) => values.len(),
@@ -152,21 +147,8 @@ pub fn table<E: From<Error> + Send>(
 ) -> Result<(), E> {
     let encoder = Encoder { format, schema, parquet: pages::describe(schema).map_err(Error::writing(location))? };
     let mut file = File::create(location, &encoder)?;
-    let window = 4 * rayon::current_num_threads();
-    std::thread::scope(|scope| {
-        let (send, receive) = sync_channel::<Vec<Batch>>(0);
-        let writer = scope.spawn(move || receive.into_iter().flatten().try_for_each(|b| file.append(b)).map(|()| file));
-        for start in (0..count).step_by(window) {
-            let batches =
-                (start..count.min(start + window)).into_par_iter().with_max_len(1).map(|i| batch(i, &encoder));
-            if send.send(batches.collect::<Result<_, E>>()?).is_err() {
-                break;
-            }
-        }
-        drop(send);
-        let written = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        Ok(written.and_then(File::finish).map_err(Error::writing(location))?)
-    })
+    in_order(count, |i| batch(i, &encoder), |batch| Ok(file.append(batch).map_err(Error::writing(location))?))?;
+    Ok(file.finish().map_err(Error::writing(location))?)
 }
 
 /// Where the workers of a run write their parts of one table.

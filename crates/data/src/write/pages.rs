@@ -17,7 +17,8 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as Node};
 use super::{Column, Schema, Type};
 use crate::read::parquet_file::ParquetFile;
 use crate::storage::{Input, Location, Sink};
-use crate::{Error, Interner, Spelled};
+use crate::vectorised::vectorised;
+use crate::{Error, Ids, Interner, Spelled};
 
 /// One column of one row group.
 pub(super) struct Chunk {
@@ -50,6 +51,7 @@ pub(super) fn describe(schema: &Schema<'_>) -> Result<SchemaDescriptor> {
 pub(super) fn encode(schema: &SchemaDescriptor, columns: &[Column<'_>]) -> Result<Vec<Chunk>> {
     let pages = |column: &Column<'_>| match column {
         Column::Text(ids, rows) => dictionary(rows, |out, row| text(out, ids.get(row as usize))),
+        Column::Runs(ids, runs) => repeated(ids, runs),
         Column::Each(texts) => {
             let mut distinct = Interner::default();
             let codes: Vec<u32> =
@@ -92,38 +94,70 @@ fn plain<T: bytemuck::Pod>(values: &[T]) -> Vec<Page> {
 
 /// A dictionary of the codes in use, and the column as indices into it.
 fn dictionary(codes: &[u32], write_value: impl Fn(&mut Vec<u8>, u32)) -> Vec<Page> {
-    let (least, most) = codes.iter().fold((u32::MAX, 0), |(least, most), &code| (code.min(least), code.max(most)));
+    let (least, most) = vectorised(
+        #[inline(always)]
+        || codes.iter().fold((u32::MAX, 0), |(least, most), &code| (code.min(least), code.max(most))),
+    );
     let mut indices = vec![0u32; (most - least) as usize + 1];
     codes.iter().for_each(|code| indices[(code - least) as usize] = 1);
-    let (mut values, mut count) = (Vec::new(), 0);
-    for (index, code) in indices.iter_mut().zip(least..).filter(|(used, _)| **used == 1) {
-        write_value(&mut values, code);
-        (*index, count) = (count, count + 1);
+    // Which codes are in use is too random to branch on.
+    let (mut used, mut count) = (vec![0; indices.len().min(codes.len()) + 1], 0);
+    for (index, code) in indices.iter_mut().zip(least..) {
+        used[count as usize] = code;
+        count += std::mem::replace(index, count);
     }
+    let mut values = Vec::with_capacity(12 * count as usize);
+    used[..count as usize].iter().for_each(|&code| write_value(&mut values, code));
 
-    let bits = count.next_power_of_two().ilog2().max(1) as usize;
-    let index = |code: &u32| indices[(code - least) as usize];
-    let mut out = Vec::with_capacity(codes.len() * bits / 8 + 64);
-    out.push(bits as u8);
-    let changes = codes.iter().zip(&codes[1..]).filter(|(a, b)| a != b).count();
-    if changes * 3 < codes.len() {
-        codes.chunk_by(|a, b| a == b).for_each(|same| run(&mut out, same.len(), index(&same[0]), bits));
-    } else {
-        varint(&mut out, codes.len().div_ceil(8) << 1 | 1);
-        let (start, length) = (out.len(), codes.len().div_ceil(8) * bits);
-        out.resize(start + length + 8, 0);
-        let (mut pending, mut filled, mut at) = (0u64, 0, start);
-        for code in codes {
-            pending |= u64::from(index(code)) << filled;
-            filled += bits;
-            out[at..at + 8].copy_from_slice(&pending.to_le_bytes());
-            (at, pending, filled) = (at + filled / 8, pending >> (filled & !7), filled % 8);
-        }
-        out.truncate(start + length);
+    let (bits, groups) = (index_bits(count as usize), codes.len().div_ceil(8));
+    let mut out = vec![bits as u8];
+    varint(&mut out, groups << 1 | 1);
+    let start = out.len();
+    out.resize(start + groups * bits + 16, 0);
+    vectorised(
+        #[inline(always)]
+        || pack(codes, |code| indices[(code - least) as usize], bits, &mut out[start..]),
+    );
+    out.truncate(start + groups * bits);
+    with_dictionary(values, count as usize, out, codes.len())
+}
+
+/// Packs each code's index into `bits` bits. Eight fill whole bytes, so no group waits for the one before.
+#[inline(always)]
+fn pack(codes: &[u32], index: impl Fn(u32) -> u32, bits: usize, out: &mut [u8]) {
+    let (whole, rest) = codes.as_chunks::<8>();
+    let last = [std::array::from_fn(|i| *rest.get(i).unwrap_or(&codes[0]))];
+    for (group, eight) in whole.iter().chain(&last[..rest.len().min(1)]).enumerate() {
+        let two = |at: usize| u128::from(u64::from(index(eight[at])) | u64::from(index(eight[at + 1])) << bits);
+        let [low, high] = [two(0) | two(2) << (2 * bits), two(4) | two(6) << (2 * bits)];
+        let (at, half) = (group * bits, bits / 2);
+        out[at..][..16].copy_from_slice(&low.to_le_bytes());
+        // An odd width leaves half a byte to the second four.
+        let high = if bits % 2 == 0 { high } else { high << 4 | u128::from(low.to_le_bytes()[half % 16]) };
+        out[at + half..][..16].copy_from_slice(&high.to_le_bytes());
     }
-    let values =
-        Page::DictionaryPage { buf: values.into(), num_values: count, encoding: Encoding::PLAIN, is_sorted: false };
-    vec![values, data_page(out, codes.len(), Encoding::RLE_DICTIONARY)]
+}
+
+/// Each run has an entry of its own in the dictionary.
+fn repeated(ids: &Ids, runs: &[(usize, usize)]) -> Vec<Page> {
+    let runs = Vec::from_iter(runs.iter().filter(|(_, count)| *count > 0));
+    let (mut values, bits) = (Vec::new(), index_bits(runs.len()));
+    let mut out = vec![bits as u8];
+    for (&&(row, count), index) in runs.iter().zip(0..) {
+        text(&mut values, ids.get(row));
+        run(&mut out, count, index, bits);
+    }
+    with_dictionary(values, runs.len(), out, runs.iter().map(|(_, count)| count).sum())
+}
+
+fn index_bits(entries: usize) -> usize {
+    entries.next_power_of_two().ilog2().max(1) as usize
+}
+
+fn with_dictionary(values: Vec<u8>, entries: usize, indices: Vec<u8>, rows: usize) -> Vec<Page> {
+    let (buf, num_values) = (values.into(), entries as u32);
+    let values = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
+    vec![values, data_page(indices, rows, Encoding::RLE_DICTIONARY)]
 }
 
 fn nested(lists: &[&[u32]]) -> Page {

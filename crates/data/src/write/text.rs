@@ -23,10 +23,20 @@ fn json<T: serde::Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     serde_json::to_writer(out, value).expect("text and numbers can always be written to memory");
 }
 
+/// For each column of runs, the row of its ids that each cell has.
+fn spread(columns: &[Column<'_>]) -> Vec<Vec<usize>> {
+    let spread = |column: &Column<'_>| match column {
+        Column::Runs(_, runs) => runs.iter().flat_map(|&(row, count)| std::iter::repeat_n(row, count)).collect(),
+        _ => Vec::new(),
+    };
+    columns.iter().map(spread).collect()
+}
+
 #[inline(always)]
-fn cell(out: &mut Vec<u8>, column: &Column<'_>, row: usize, text: impl Fn(&mut Vec<u8>, &str)) {
+fn cell(out: &mut Vec<u8>, (column, spread): (&Column<'_>, &[usize]), row: usize, text: impl Fn(&mut Vec<u8>, &str)) {
     match column {
         Column::Text(ids, rows) => text(out, ids.get(rows[row] as usize)),
+        Column::Runs(ids, _) => text(out, ids.get(spread[row])),
         Column::Each(texts) => text(out, texts.get(row)),
         Column::Int(values) => json(out, &values[row]),
         Column::Long(values) => json(out, &values[row]),
@@ -36,11 +46,11 @@ fn cell(out: &mut Vec<u8>, column: &Column<'_>, row: usize, text: impl Fn(&mut V
 }
 
 pub(super) fn csv(columns: &[Column<'_>]) -> Vec<u8> {
-    let rows = columns.first().map_or(0, Column::len);
+    let (rows, spread) = (columns.first().map_or(0, Column::len), spread(columns));
     let mut out = Vec::with_capacity(rows * columns.len() * 10);
     for row in 0..rows {
         for (i, column) in columns.iter().enumerate() {
-            cell(&mut out, column, row, |out, text| csv_field(out, text.as_bytes()));
+            cell(&mut out, (column, &spread[i]), row, |out, text| csv_field(out, text.as_bytes()));
             out.push(if i + 1 == columns.len() { b'\n' } else { b',' });
         }
     }
@@ -51,11 +61,11 @@ pub(super) fn jsonl(schema: &Schema<'_>, columns: &[Column<'_>]) -> Vec<u8> {
     let key =
         |(i, (name, _)): (usize, &(&str, _))| format!("{}{}:", if i == 0 { '{' } else { ',' }, serde_json::json!(name));
     let keys: Vec<String> = schema.iter().enumerate().map(key).collect();
-    let mut out = Vec::new();
+    let (mut out, spread) = (Vec::new(), spread(columns));
     for row in 0..columns.first().map_or(0, Column::len) {
-        for (key, column) in keys.iter().zip(columns) {
+        for ((key, column), spread) in keys.iter().zip(columns).zip(&spread) {
             out.extend_from_slice(key.as_bytes());
-            cell(&mut out, column, row, json::<str>);
+            cell(&mut out, (column, spread), row, json::<str>);
         }
         out.extend_from_slice(b"}\n");
     }

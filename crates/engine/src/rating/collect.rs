@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use recoflow_als::{Peers, Shards};
 use recoflow_data::log::{Account, Events, LogReader, NO_TIME};
 use recoflow_data::time::DAY;
-use recoflow_data::{Interner, Key, KeyBytes, Keys, SHARDS};
+use recoflow_data::{Coder, Key, KeyBytes, Keys, SHARDS};
 use serde::{Deserialize, Serialize};
 
 use super::Timeline;
@@ -139,8 +139,8 @@ fn address(block: &Events, owners: &[u32; PARTITIONS], threads: usize) -> Vec<(u
 }
 
 struct Collector {
-    users: Interner,
-    items: Interner,
+    users: Coder,
+    items: Coder,
     partitions: Vec<Partition>,
     spool: Spool,
     /// For each day, the number of events and the last one's time above [`NO_TIME`].
@@ -151,8 +151,8 @@ struct Collector {
 impl Collector {
     fn new(spool: Spool) -> Collector {
         Collector {
-            users: Interner::default(),
-            items: Interner::default(),
+            users: Coder::default(),
+            items: Coder::default(),
             partitions: (0..PARTITIONS).map(|_| Partition::default()).collect(),
             spool,
             days: Vec::new(),
@@ -168,18 +168,21 @@ impl Collector {
 
     fn store(&mut self, packet: &Packet) -> io::Result<()> {
         let (bytes, hashes) = (&packet.long_ids, packet.long_ids.hashes(&packet.users));
-        let users = self.users.number_all(&packet.users, &hashes, bytes);
-        let items = self.items.number_all(&packet.items, &bytes.hashes(&packet.items), bytes);
+        let (users, items) = (self.users.code_all(&packet.users, bytes), self.items.code_all(&packet.items, bytes));
         let events = users.iter().zip(&items).zip(&packet.stamps).zip(&hashes);
+        let has_extras = !packet.event_ids.is_empty() || !packet.amounts.is_empty();
+        let (partitions, spool) = (&mut self.partitions[..PARTITIONS], &mut self.spool);
         for (i, (((&user, &item), &stamp), &hash)) in events.enumerate() {
-            let Partition { records, amounts, event_ids } = &mut self.partitions[partition_of(hash)];
-            if let Some(&id) = packet.event_ids.get(i) {
-                event_ids.push_at(records.len(), id, 0, &mut self.spool)?;
+            let Partition { records, amounts, event_ids } = &mut partitions[partition_of(hash)];
+            if has_extras {
+                if let Some(&id) = packet.event_ids.get(i) {
+                    event_ids.push_at(records.len(), id, 0, spool)?;
+                }
+                if let Some(&amount) = packet.amounts.get(i).filter(|&&amount| amount != 1.0) {
+                    amounts.push_at(records.len(), amount, 1.0, spool)?;
+                }
             }
-            if let Some(&amount) = packet.amounts.get(i).filter(|&&amount| amount != 1.0) {
-                amounts.push_at(records.len(), amount, 1.0, &mut self.spool)?;
-            }
-            records.push(Waiting { user, item, stamp }, &mut self.spool)?;
+            records.push(Waiting { user, item, stamp }, spool)?;
         }
         self.count_days(&packet.stamps);
         Ok(())
@@ -208,12 +211,9 @@ impl Collector {
         self.failure = self.failure.or_else(|| self.spool.flush().err());
         self.check()?;
         let days = (0..).zip(self.days).filter(|(_, [count, _])| *count > 0);
+        let ((users, user_codes), (items, item_codes)) = (self.users.finish(), self.items.finish());
         Ok(Collected {
-            held: Held {
-                users: self.users.into_ids(),
-                items: self.items.into_ids(),
-                events: Waits::Spooled(self.partitions, self.spool),
-            },
+            held: Held { users, items, user_codes, item_codes, events: Waits::Spooled(self.partitions, self.spool) },
             timeline: Timeline(days.map(|(day, [count, last])| (day, (count, last as i64 + NO_TIME))).collect()),
             account,
         })

@@ -2,17 +2,20 @@
 
 use std::io;
 
-use recoflow_data::Ids;
+use recoflow_data::{Codes, Ids};
 
 use super::collect::{PARTITIONS, Partition, Waiting};
 use super::pack::Pack;
 use super::spool::Spool;
 use crate::{Error, Result};
 
-/// Some users' events. The ids are by the numbers that the events have.
+/// Some users' events.
 pub(super) struct Held {
     pub users: Ids,
     pub items: Ids,
+    /// The rows there of the codes that the events have.
+    pub user_codes: Codes,
+    pub item_codes: Codes,
     pub events: Waits,
 }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use recoflow_als::{Peers, Shards};
-use recoflow_data::Ids;
 use recoflow_data::log::{Account, Deed, RatingSettings, Rule};
+use recoflow_data::{Codes, Ids};
 
 use super::collect::partition_of;
 use super::fold::Part;
@@ -31,8 +31,8 @@ pub struct Indexed {
 
 struct Thread {
     waits: Waits,
-    rows: Vec<u32>,
-    columns: Vec<u32>,
+    rows: Codes,
+    columns: Codes,
 }
 
 /// A partition that has users.
@@ -61,6 +61,7 @@ impl Events {
                 place.erased.extend(erased.get(&hash).map(|&at| (row, at)));
                 (rows[user as usize], place.users.end) = (row, i + 1);
             }
+            let (rows, columns) = (held.user_codes.renumbered(&rows), held.item_codes.renumbered(&columns));
             (Thread { waits: held.events, rows, columns }, users, places)
         };
         let numbered: Vec<_> = self.held.into_par_iter().zip(columns).enumerate().map(number).collect();

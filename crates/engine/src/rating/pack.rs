@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use bytemuck::Pod;
 use recoflow_data::log::{Account, FileAccount};
-use recoflow_data::{Ids, Interner, Spelled};
+use recoflow_data::{Codes, Ids, Interner, Spelled};
 use serde::{Deserialize, Serialize};
 
 use super::collect::{PARTITIONS, Waiting};
@@ -157,7 +157,7 @@ impl Packer {
                 let ((all_amounts, all_ids), mut at) = (held.events.extras(partition)?, 0);
                 held.events.read(partition, |block| {
                     for record in block {
-                        let (user, place) = (record.user as usize, at);
+                        let (user, place) = (held.user_codes.get(record.user) as usize, at);
                         at += 1;
                         if !self.erased.is_empty()
                             && erased_at(held.users.hash(user)).is_some_and(|at| record.stamp >> 8 <= at)
@@ -166,7 +166,8 @@ impl Packer {
                             continue;
                         }
                         let user = *users[user].get_or_insert_with(|| number(&mut self.users, held.users.get(user)));
-                        records.push(Waiting { user, item: items[record.item as usize], stamp: record.stamp });
+                        let item = items[held.item_codes.get(record.item) as usize];
+                        records.push(Waiting { user, item, stamp: record.stamp });
                         amounts.extend(all_amounts.get(place));
                         ids.extend(all_ids.get(place));
                     }
@@ -210,7 +211,8 @@ impl Packer {
             )?;
             pack.segments = index.segments;
         }
-        Ok(Held { users, items, events: Waits::Packed(pack) })
+        let (user_codes, item_codes) = (Codes::plain(users.len()), Codes::plain(items.len()));
+        Ok(Held { users, items, user_codes, item_codes, events: Waits::Packed(pack) })
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use recoflow_data::Codes;
 use recoflow_data::log::{Account, Action, NO_TIME, RatingSettings};
 
 use super::collect::Waiting;
@@ -41,10 +42,10 @@ pub(super) struct Source<'a> {
     /// Its place among all partitions.
     pub number: usize,
     pub waits: &'a Waits,
-    /// For each user's number, their row in their partition.
-    pub rows: &'a [u32],
-    /// For each item's number, its column.
-    pub columns: &'a [u32],
+    /// For each user's code, their row in their partition.
+    pub rows: &'a Codes,
+    /// For each item's code, its column.
+    pub columns: &'a Codes,
     /// Its users, among this worker's.
     pub users: Range<usize>,
     /// The rows of users who were erased, in order, and when.
@@ -96,10 +97,14 @@ impl Source<'_> {
         let mut amounts = amounts.iter().copied();
         records.clear();
         self.waits.read(self.number, |block| {
-            records.extend(block.iter().map(|&Waiting { user, item, stamp }| {
-                let (user, item) = (self.rows[user as usize], self.columns[item as usize]);
-                Record { user, item, stamp, amount: amounts.next().unwrap_or(1.0) }
+            let (rows, columns, start) = (self.rows, self.columns, records.len());
+            records.extend(block.iter().map(|&Waiting { user, item, stamp }| Record {
+                user: rows.get(user),
+                item: columns.get(item),
+                stamp,
+                amount: 1.0,
             }));
+            records[start..].iter_mut().zip(&mut amounts).for_each(|(record, amount)| record.amount = amount);
             if records.len() >= most {
                 pass(records);
             }

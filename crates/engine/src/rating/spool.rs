@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytemuck::Pod;
+use recoflow_data::prefetch;
 
 const BLOCK: usize = 256;
 
@@ -89,6 +90,8 @@ impl<T: Pod> List<T> {
 
     #[inline(always)]
     pub fn push(&mut self, value: T, spool: &mut Spool) -> io::Result<()> {
+        // Lists take turns, so the next cache line of this one has time to arrive.
+        prefetch(self.last.as_ptr().wrapping_add((self.last.len() + 64 / size_of::<T>()) % BLOCK));
         self.last.push(value);
         if self.last.len() == BLOCK {
             self.full.push(spool.put_away(&self.last)?);

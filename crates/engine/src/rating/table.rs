@@ -48,7 +48,7 @@ impl Indexed {
                 (counts[0], counts[1]) = (counts[0] + users, counts[1] + ratings.len());
             }
             progress.advance(1)?;
-            let users = Column::repeated(&self.users, (self.source(places.start).users.start..).zip(lengths()));
+            let users = Column::Runs(&self.users, (self.source(places.start).users.start..).zip(lengths()).collect());
             Ok::<_, Error>(encoder.encode(&[
                 users,
                 Column::Text(&self.items, items.into()),
