@@ -12,6 +12,9 @@ use crate::simd::{Lanes, Line, dispatch};
 use crate::sweep::Sweep;
 use crate::{Isa, Row};
 
+/// How far above its goal a row's last step may be expected to leave the squared residual.
+const NEAR: f32 = 4.0;
+
 pub(crate) fn solve(isa: Isa, terms: &Terms, gramian: &Diagonal, steps: usize, block: Block<'_>, rows: &mut [Line]) {
     macro_rules! by_width {
         ($($width:literal),*) => {
@@ -34,7 +37,7 @@ fn solve_width<const W: usize>(
 ) {
     let mut solver = RowSolver::<W> {
         terms: *terms,
-        sweep: Sweep::new(block.table.lines.as_chunks().0, block.columns(0..rows.len() / W)),
+        sweep: Sweep::new(block.table.lines.as_chunks().0, block.span(0..rows.len() / W)),
         gramian: &gramian.weighted.as_chunks().0[0],
         per_weight: &gramian.per_column.as_chunks().0[0],
         steps,
@@ -42,13 +45,13 @@ fn solve_width<const W: usize>(
         enough: 0.1f32.powi(steps.min(13) as i32 - 1),
     };
     dispatch!(isa, s => {
-           for (i, x) in rows.as_chunks_mut::<W>().0.iter_mut().enumerate() {
-               if let Some(row) = block.row(i) {
-                   solver.sweep.go_to(block.columns(0..i).len());
-    solver.solve(s, row, block.ridges[i], x);
-               }
-           }
-       })
+        for (i, x) in rows.as_chunks_mut::<W>().0.iter_mut().enumerate() {
+            if let Some(row) = block.row(i) {
+                solver.sweep.go_to(block.span(0..i).len());
+                solver.solve(s, row, block.ridges[i], x);
+            }
+        }
+    })
 }
 
 struct RowSolver<'a, const W: usize> {
@@ -86,13 +89,19 @@ impl<const W: usize> RowSolver<'_, W> {
         }
         let mut size = dot(s, &residual, &direction);
         let enough = (size * self.enough).max(f32::MIN_POSITIVE);
+        let mut is_last = self.steps == 1;
         for step in 1..=self.steps {
             let mut image = zero;
             for l in 0..W {
                 image[l] = s.mul(diagonal[l], direction[l]);
             }
-            self.sweep.apply::<L, false>(s, &direction, &mut image);
-            let curvature = dot(s, &direction, &image);
+            // The last step needs no new residual, and so only half of a pass.
+            let curvature = if is_last {
+                dot(s, &direction, &image) + self.sweep.curvature(s, &direction)
+            } else {
+                self.sweep.apply::<L, false>(s, &direction, &mut image);
+                dot(s, &direction, &image)
+            };
             // An overflow falls through as NaN, for the trainer to report.
             if curvature <= f32::MIN_POSITIVE {
                 break;
@@ -104,7 +113,7 @@ impl<const W: usize> RowSolver<'_, W> {
                 residual[l] = s.fma(s.splat(-length), image[l], residual[l]);
                 scaled[l] = s.mul(inverse[l], residual[l]);
             }
-            if step == self.steps {
+            if is_last {
                 break;
             }
             let next = dot(s, &residual, &scaled);
@@ -114,6 +123,8 @@ impl<const W: usize> RowSolver<'_, W> {
             for l in 0..W {
                 direction[l] = s.fma(s.splat(next / size), direction[l], scaled[l]);
             }
+            // One more step at this pace would end near enough.
+            is_last = step + 1 == self.steps || next / size * next <= NEAR * enough;
             size = next;
         }
         for l in 0..W {

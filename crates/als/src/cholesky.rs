@@ -82,7 +82,7 @@ impl System {
                 let [a, b, c, d] = quads[i * width * (LINE / 4) + first / 4];
                 [-a, -b, -c, -d]
             };
-            product::<L, 4, true>(s, rest, scales, done, width, line..lines);
+            product::<L, 4, true>(s, rest, (done.len() / width, scales), done, width, line..lines);
 
             let count = (size - first).min(4);
             for r in 0..count {

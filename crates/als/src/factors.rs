@@ -131,10 +131,11 @@ impl Factors {
 pub fn dot(a: &[f32], b: &[f32]) -> f64 {
     // Independent sums let the compiler use vector instructions.
     let mut sums = [0.0; 8];
-    for (a, b) in a.chunks(8).zip(b.chunks(8)) {
-        for ((sum, a), b) in sums.iter_mut().zip(a).zip(b) {
-            *sum += f64::from(*a) * f64::from(*b);
-        }
-    }
+    let mut add = |a: &[f32], b: &[f32]| {
+        sums.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum += f64::from(*a) * f64::from(*b));
+    };
+    let whole = a.len().min(b.len()) / 8 * 8;
+    a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0).for_each(|(a, b)| add(a, b));
+    add(&a[whole..], &b[whole..]);
     sums.iter().sum()
 }

@@ -14,12 +14,12 @@ use crate::simd::{LINE, Lanes, Line, floats};
 pub(crate) const TILE_ROWS: usize = 6;
 
 /// `out[r][l] = Σ left(i)[r] · right[i][l]` for `R` rows and the given lines, added to `out` if `ADD`.
-/// The rows of `out` and `right` are `width` lines long.
+/// `left` comes with the number of terms. The rows of `out` and `right` are `width` lines long.
 #[inline(always)]
 pub(crate) fn product<L: Lanes, const R: usize, const ADD: bool>(
     s: L,
     out: &mut [Line],
-    left: impl Fn(usize) -> [f32; R] + Copy,
+    left: (usize, impl Fn(usize) -> [f32; R] + Copy),
     right: &[Line],
     width: usize,
     lines: Range<usize>,
@@ -44,13 +44,13 @@ pub(crate) fn product<L: Lanes, const R: usize, const ADD: bool>(
 fn tile<L: Lanes, const R: usize, const C: usize, const ADD: bool>(
     s: L,
     out: &mut [Line],
-    left: impl Fn(usize) -> [f32; R],
+    (depth, left): (usize, impl Fn(usize) -> [f32; R]),
     right: &[Line],
     width: usize,
     at: usize,
 ) {
     let mut sums = [[s.splat(0.0); C]; R];
-    for (i, row) in right.chunks_exact(width).enumerate() {
+    for (i, row) in (0..depth).zip(right.chunks_exact(width)) {
         let (scales, row) = (left(i), &row[at..][..C]);
         for r in 0..R {
             let scale = s.splat(scales[r]);
@@ -77,19 +77,31 @@ pub(crate) fn rotate<L: Lanes>(s: L, rows: &mut [Line], basis: &Factors) {
         for line in 0..group.len() {
             s.prefetch(group.as_ptr().wrapping_add(2 * group.len() + line));
         }
-        let from: [&[f32]; TILE_ROWS] = std::array::from_fn(|r| &floats(&group[r.min(last) * width..])[..rank]);
-        product::<L, TILE_ROWS, false>(s, &mut out, |i| column(&from, i), &basis.lines, width, 0..rank.div_ceil(LINE));
+        let left = columns::<TILE_ROWS>(rank, |r| floats(&group[r.min(last) * width..]));
+        product::<L, TILE_ROWS, false>(s, &mut out, left, &basis.lines, width, 0..rank.div_ceil(LINE));
         group.copy_from_slice(&out[..group.len()]);
     }
 }
 
+/// The first `depth` floats of `R` rows, as the left side of a [`product`].
 #[inline(always)]
-pub(crate) fn column<const R: usize>(rows: &[&[f32]; R], i: usize) -> [f32; R] {
-    let mut column = [0.0; R];
+pub(crate) fn columns<'a, const R: usize>(
+    depth: usize,
+    row: impl Fn(usize) -> &'a [f32],
+) -> (usize, impl Fn(usize) -> [f32; R] + Copy) {
+    // Once all are known to have that length, the kernel needs no bounds checks.
+    let mut rows: [&[f32]; R] = [&[]; R];
     for r in 0..R {
-        column[r] = rows[r][i];
+        rows[r] = &row(r)[..depth];
     }
-    column
+    let column = move |i: usize| {
+        let mut column = [0.0; R];
+        for r in 0..R {
+            column[r] = rows[r][i];
+        }
+        column
+    };
+    (depth, column)
 }
 
 /// Adds `Σ left[i] right[i]ᵀ` to the first `size` rows of the square matrix `out`, from each row's diagonal line on.
@@ -100,7 +112,7 @@ pub(crate) fn add_outer<L: Lanes>(s: L, out: &mut [Line], left: &[Line], right: 
     fn by<L: Lanes, const R: usize>(s: L, out: &mut [Line], left: &[Line], right: &[Line], width: usize, size: usize) {
         let (left, _) = floats(left).as_chunks::<R>();
         for row in (0..size).step_by(R) {
-            let scales = |i: usize| left[i * width * (LINE / R) + row / R];
+            let scales = (right.len() / width, |i: usize| left[i * width * (LINE / R) + row / R]);
             product::<L, R, true>(s, &mut out[row * width..], scales, right, width, row / LINE..size.div_ceil(LINE));
         }
     }

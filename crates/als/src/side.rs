@@ -48,14 +48,13 @@ impl<'a> Block<'a> {
     /// Row `i` of the block, unless it is a long one.
     #[inline(always)]
     pub fn row(&self, i: usize) -> Option<Row<'a>> {
-        let range = self.offsets[i]..self.offsets[i + 1];
-        (range.len() <= self.longest)
-            .then(|| Row { columns: &self.entries.columns[range.clone()], values: &self.entries.values[range] })
+        Some(self.span(i..i + 1)).filter(|row| row.len() <= self.longest)
     }
 
     #[inline(always)]
-    pub fn columns(&self, rows: Range<usize>) -> &'a [u32] {
-        &self.entries.columns[self.offsets[rows.start]..self.offsets[rows.end]]
+    pub fn span(&self, rows: Range<usize>) -> Row<'a> {
+        let range = self.offsets[rows.start]..self.offsets[rows.end];
+        Row { columns: &self.entries.columns[range.clone()], values: &self.entries.values[range] }
     }
 }
 

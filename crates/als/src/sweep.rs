@@ -31,14 +31,14 @@ pub(crate) struct Sweep<'a, const W: usize> {
     /// The first `count` are the row's.
     groups: Vec<Group<'a, W>>,
     count: usize,
-    /// The columns of all the rows to come, how many of them have been read, and how many asked for.
-    upcoming: &'a [u32],
+    /// The ratings of all the rows to come, how many of them have been read, and how many asked for.
+    upcoming: Row<'a>,
     read: usize,
     asked: usize,
 }
 
 impl<'a, const W: usize> Sweep<'a, W> {
-    pub fn new(table: &'a [[Line; W]], upcoming: &'a [u32]) -> Self {
+    pub fn new(table: &'a [[Line; W]], upcoming: Row<'a>) -> Self {
         Sweep { table, groups: Vec::new(), count: 0, upcoming, read: 0, asked: 0 }
     }
 
@@ -76,6 +76,41 @@ impl<'a, const W: usize> Sweep<'a, W> {
     /// The `FIRST` pass adds `Σ (target - weight · yᵀv) · y` to `sum`, and the others `Σ weight · yᵀv · y`.
     #[inline(always)]
     pub fn apply<L: Lanes, const FIRST: bool>(&mut self, s: L, v: &[L::V; W], sum: &mut [L::V; W]) {
+        self.pass::<L, FIRST>(
+            s,
+            #[inline(always)]
+            |group| {
+                let mut scales = group.dots(s, v);
+                for j in 0..4 {
+                    let weighed = group.weights[j] * scales[j];
+                    scales[j] = if FIRST { group.targets[j] - weighed } else { weighed };
+                }
+                // Factors that do not fit the registers are cheaper to read again than to put aside, as the compiler would.
+                let group = if L::WIDE && W <= 4 { group } else { std::hint::black_box(group) };
+                group.add_scaled(s, scales, sum);
+            },
+        );
+    }
+
+    /// `Σ weight · (yᵀv)²`
+    #[inline(always)]
+    pub fn curvature<L: Lanes>(&mut self, s: L, v: &[L::V; W]) -> f32 {
+        let mut sums = [0.0; 4];
+        self.pass::<L, false>(
+            s,
+            #[inline(always)]
+            |group| {
+                let dots = group.dots(s, v);
+                for j in 0..4 {
+                    sums[j] += group.weights[j] * dots[j] * dots[j];
+                }
+            },
+        );
+        sums.iter().sum()
+    }
+
+    #[inline(always)]
+    fn pass<L: Lanes, const FIRST: bool>(&mut self, s: L, mut visit: impl FnMut(&Group<'a, W>)) {
         let (mut read, mut asked, groups) = (self.read, self.asked, &self.groups[..self.count]);
         // A short row's columns are still in the first-level cache from the pass before.
         let is_far = !FIRST && groups.len() * W > 128;
@@ -91,21 +126,19 @@ impl<'a, const W: usize> Sweep<'a, W> {
                     prefetch(s, column);
                 }
             }
-            let mut scales = group.dots(s, v);
-            for j in 0..4 {
-                scales[j] =
-                    if FIRST { group.targets[j] - group.weights[j] * scales[j] } else { group.weights[j] * scales[j] };
-            }
-            // Factors that do not fit the registers are cheaper to read again than to put aside, as the compiler would.
-            let group = if L::WIDE && W <= 4 { group } else { std::hint::black_box(group) };
-            group.add_scaled(s, scales, sum);
+            visit(group);
         }
         (self.read, self.asked) = (read, asked);
     }
 
     #[inline(always)]
     fn ask<L: Lanes, const COUNT: usize>(&self, s: L, asked: &mut usize) {
-        let Some(columns) = self.upcoming.get(*asked..).and_then(<[u32]>::first_chunk::<COUNT>) else { return };
+        let Some(columns) = self.upcoming.columns.get(*asked..).and_then(<[u32]>::first_chunk::<COUNT>) else {
+            return;
+        };
+        // Amid all these requests, the processor's own prefetching loses track of the ratings themselves.
+        s.prefetch(columns.as_ptr().wrapping_add(64).cast());
+        s.prefetch(self.upcoming.values.as_ptr().wrapping_add(*asked + 64).cast());
         for &column in columns {
             prefetch(s, self.table.as_ptr().wrapping_add(column as usize));
         }

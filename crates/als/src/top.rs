@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use crate::leaders::Leaders;
-use crate::multiply::{TILE_ROWS, column, product};
+use crate::multiply::{TILE_ROWS, columns, product};
 use crate::simd::{LINE, Lanes, Line, PANEL, dispatch, floats, floats_mut};
 use crate::{Csr, Factors, Isa};
 
@@ -145,6 +145,7 @@ impl Catalog {
     #[inline(always)]
     fn scan<L: Lanes>(&self, s: L, queries: &Factors, rows: &[u32], searches: &mut [Search]) {
         let mut active: Vec<usize> = (0..rows.len()).collect();
+        let factors = Vec::from_iter(rows.iter().map(|&row| queries.row(row as usize)));
         let mut scores = [Line::default(); TILE_ROWS * PANEL_LINES];
         // For each panel of a stretch and each query, the excluded lanes. Those of other stretches land in a spare row.
         let (stretch, mut barred) = (STRETCH.min(self.reach.len()), Vec::<u64>::new());
@@ -168,14 +169,13 @@ impl Catalog {
             let filled = u64::MAX >> ((p + 1) * PANEL).saturating_sub(self.candidates.len());
             let barred = &barred[p % STRETCH * rows.len()..];
             for tile in active.chunks(TILE_ROWS) {
-                let from: [&[f32]; TILE_ROWS] =
-                    std::array::from_fn(|r| &queries.row(rows[tile[r.min(tile.len() - 1)]] as usize)[..self.rank]);
-                let lines = 0..PANEL_LINES;
+                let (query, lines) = (|r: usize| factors[tile[r.min(tile.len() - 1)]], 0..PANEL_LINES);
                 // A lone query, as when one user is asked for, need not pay for a whole tile.
                 if tile.len() == 1 {
-                    product::<L, 1, false>(s, &mut scores, |i| [from[0][i]], panel, PANEL_LINES, lines);
+                    product::<L, 1, false>(s, &mut scores, columns(self.rank, query), panel, PANEL_LINES, lines);
                 } else {
-                    product::<L, TILE_ROWS, false>(s, &mut scores, |i| column(&from, i), panel, PANEL_LINES, lines);
+                    let left = columns(self.rank, query);
+                    product::<L, TILE_ROWS, false>(s, &mut scores, left, panel, PANEL_LINES, lines);
                 }
                 for (&q, scores) in tile.iter().zip(scores.as_chunks().0) {
                     let leaders = &mut searches[q].leaders;

@@ -6,6 +6,7 @@ pub mod cluster;
 mod error;
 pub mod lists;
 mod mailbox;
+mod marks;
 mod model;
 pub mod rating;
 mod ratings;
@@ -14,6 +15,7 @@ mod team;
 pub mod window;
 
 pub use error::{Error, Result};
+pub use marks::Marks;
 pub use model::{MODEL_MANIFEST, Model, ModelDetails, ModelParts};
 pub use ratings::Ratings;
 pub use team::Team;

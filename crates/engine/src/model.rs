@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use rayon::prelude::*;
 use recoflow_als::{Csr, Factors, Params, Peers, Row, Shards};
 use recoflow_data::read::read_vectors;
 use recoflow_data::storage::{Draft, Input, Location, Manifest, Output};
@@ -153,38 +154,33 @@ impl Model {
         let manifest = ModelDetails::read(folder)?.ok_or_else(missing)?;
         let ModelDetails { settings: params, user_shards, item_shards, .. } = manifest.details.clone();
         let (user_shards, item_shards) = (Shards::from_sizes(user_shards), Shards::from_sizes(item_shards));
-        let table = |name: &str, shards: &Shards| {
-            let (parts, rows) = (manifest.inputs(folder, name)?, shards.own(team));
+        let progress = &*team.progress;
+        let table = |name: &str, shards: &Shards, rows: Range<usize>| {
+            let parts = manifest.inputs(folder, name)?;
             // No file of factors is so small, so the manifest cannot make us ask for any amount of memory.
             let fits = (shards.rows() * params.rank) as u64 / 1000 <= parts.iter().map(|part| part.size).sum();
-            fits.then(|| read_factors(&team.progress, &parts, rows, params.rank))
+            fits.then(|| read_factors(progress, &parts, rows, params.rank))
                 .transpose()?
                 .flatten()
                 .ok_or_else(|| damaged(folder, name))
         };
-        let ((user_ids, users), (mut item_ids, items)) =
-            (table("users/", &user_shards)?, table("items/", &item_shards)?);
+        let (own_users, own_items) = (user_shards.own(team), item_shards.own(team));
+        let ((users, items), seen) = rayon::join(
+            || {
+                rayon::join(
+                    || table("users/", &user_shards, own_users.clone()),
+                    || table("items/", &item_shards, own_items),
+                )
+            },
+            || with_seen.then(|| read_seen(progress, &manifest.inputs(folder, "seen/")?, own_users.clone())),
+        );
+        let ((user_ids, users), (mut item_ids, items)) = (users?, items?);
         if team.count() > 1 {
             item_ids = Ids::from_bytes(&team.gather(item_ids.to_bytes())?.concat());
         }
-
-        let (mut matrix, progress) = (Csr::default(), &*team.progress);
-        if with_seen {
-            read_vectors(&manifest.inputs(folder, "seen/")?, user_shards.own(team), |batch| {
-                for (items, values) in
-                    batch.ints("items")?.zip(batch.floats("ratings")?).filter(|(a, b)| a.len() == b.len())
-                {
-                    matrix.extend(Row { columns: bytemuck::cast_slice(items), values });
-                    matrix.end_row();
-                }
-                progress.advance(0)
-            })?;
-        } else {
-            (0..users.len()).for_each(|_| matrix.end_row());
-        }
-        if matrix.rows() != users.len()
-            || matrix.columns().iter().max().is_some_and(|&item| item as usize >= item_ids.len())
-        {
+        let matrix = seen.unwrap_or_else(|| Ok(Csr::from_rows((0..users.len()).map(|_| []))))?;
+        let is_known = |items: &[u32]| items.iter().fold(true, |all, &item| all & ((item as usize) < item_ids.len()));
+        if matrix.rows() != users.len() || !matrix.columns().par_chunks(1 << 16).all(is_known) {
             return Err(damaged(folder, "seen/"));
         }
         Ok(Model {
@@ -230,4 +226,17 @@ fn read_factors(
         progress.advance(0)
     })?;
     Ok((filled == factors.len() && factors.is_finite()).then_some((ids, factors)))
+}
+
+fn read_seen(progress: &Progress, parts: &[Input], rows: Range<usize>) -> Result<Csr> {
+    // An entry takes eight bytes there, so this is room enough for a table in one part.
+    let mut matrix = Csr::with_capacity(0, parts.first().map_or(0, |part| part.size as usize / 8));
+    read_vectors(parts, rows, |batch| {
+        for (items, values) in batch.ints("items")?.zip(batch.floats("ratings")?).filter(|(a, b)| a.len() == b.len()) {
+            matrix.extend(Row { columns: bytemuck::cast_slice(items), values });
+            matrix.end_row();
+        }
+        progress.advance(0)
+    })?;
+    Ok(matrix)
 }

@@ -112,7 +112,7 @@ pub(crate) fn load_model(team: &Team, folder: &Location, with_seen: bool) -> Res
     team.progress.begin("read model", 0);
     let mut model = Model::load(team, folder, with_seen)?;
     model.params.isa = settings::isa()?;
-    memory::give_back();
+    memory::give_back(model.ratings.matrix.entries() + model.users.len());
     Ok(model)
 }
 

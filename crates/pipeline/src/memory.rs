@@ -8,8 +8,13 @@ pub(crate) fn host_memory() -> usize {
     limits.into_iter().flatten().min().unwrap_or(8 << 30)
 }
 
+/// After fewer events or ratings than this, there is too little to hand back to be worth taking it again.
+const FEW_ROWS: usize = 1 << 21;
+
 /// The allocator keeps freed memory for a second, by which time the next stage has taken its own on top of it.
 /// Each thread of the current pool must let go of its share.
-pub(crate) fn give_back() {
-    rayon::broadcast(|_| mimalloc::collect(true));
+pub(crate) fn give_back(rows: usize) {
+    if rows >= FEW_ROWS {
+        rayon::broadcast(|_| mimalloc::collect(true));
+    }
 }

@@ -182,8 +182,8 @@ impl RatingStep {
 
 /// Enters the ratings in the report, and fails if there are none.
 pub(crate) fn describe(totals: Totals, sources: usize, as_of: Option<AsOf>, report: &mut Report) -> Result<()> {
-    memory::give_back();
     let Totals { account, users, items, ratings } = totals;
+    memory::give_back(account.read as usize);
     if ratings == 0 {
         return Err(Error::Failed(why_empty(&account)));
     }

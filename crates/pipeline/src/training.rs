@@ -115,7 +115,7 @@ impl TrainingStep {
         })?;
         let (users, items) = best.map_or(trainer.finish(), |(_, users, items)| (users, items));
 
-        memory::give_back();
+        memory::give_back(ratings.matrix.entries());
         let longest = (0..items.len()).map(|item| items.norm(item)).fold(0.0, f64::max);
         if team.gather(vec![longest])?.concat().iter().all(|&longest| longest < 1e-3) {
             report

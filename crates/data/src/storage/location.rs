@@ -178,7 +178,7 @@ impl Write for Sink {
             Target::Disk(file) => {
                 self.unsent.end += bytes.len() as u64;
                 file.write_all(bytes)?;
-                if self.unsent.end - self.unsent.start > 4 << 20 {
+                if self.unsent.end - self.unsent.start > 1 << 20 {
                     start_writeback(file.get_ref(), &self.unsent);
                     self.unsent.start = self.unsent.end;
                 }

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use recoflow_als::Peers;
 use recoflow_data::lock;
@@ -12,7 +11,7 @@ use recoflow_data::write::{self, BATCH, Column, Format, Type};
 
 use super::fold::Part;
 use super::{Cut, Indexed, Totals, prune};
-use crate::{Error, Result, Team};
+use crate::{Error, Marks, Result, Team};
 
 const SCHEMA: [(&str, Type); 3] = [("user", Type::Text), ("item", Type::Text), ("rating", Type::Float)];
 
@@ -25,8 +24,7 @@ impl Indexed {
             prune::to_minimums(team, self.items.len(), parts, &rule.settings)?;
         }
         let (batches, own) = (self.batches(), Mutex::new((Account::default(), vec![0; 2])));
-        let is_rated = Vec::from_iter((0..self.items.len()).map(|_| AtomicBool::new(false)));
-        let progress = &*team.progress;
+        let (progress, rated) = (&*team.progress, Marks::new(self.items.len()));
         progress.begin("rate", batches.len() as u64);
         write::table(location, format, &SCHEMA, batches.len(), |batch, encoder| {
             let (places, mut buffers) = (batches[batch].clone(), Default::default());
@@ -38,9 +36,7 @@ impl Indexed {
             let lengths = || parts.iter().flat_map(|part| part.rows.iter().map(|row| row.len()));
             let items = Vec::from_iter(parts.iter().map(|part| part.rows.columns())).concat();
             let ratings = Vec::from_iter(parts.iter().map(|part| part.rows.values())).concat();
-            // Looking first keeps the cores from fighting over the popular items.
-            let marks = items.iter().map(|&item| &is_rated[item as usize]);
-            marks.filter(|mark| !mark.load(Relaxed)).for_each(|mark| mark.store(true, Relaxed));
+            rated.mark(items.iter().copied());
             let users = lengths().filter(|&length| length > 0).count();
             {
                 let (account, counts) = &mut *lock(&own);
@@ -57,8 +53,7 @@ impl Indexed {
         })?;
 
         let (account, counts) = std::mem::take(&mut *lock(&own));
-        let raters = team.total(is_rated.into_iter().map(|is_rated| u8::from(is_rated.into_inner())).collect())?;
-        let (counts, items) = (team.total(counts)?, raters.iter().filter(|&&workers| workers > 0).count());
+        let (counts, items) = (team.total(counts)?, rated.count(team)?);
         Ok(Totals { account: self.account_with(team, &account)?, users: counts[0], items, ratings: counts[1] })
     }
 

@@ -1,13 +1,13 @@
 //! Every list of a generation, made a block of users at a time and never held whole.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use recoflow_als::{Csr, Factors, Peers, Shards};
 use recoflow_data::write::{self, TableDraft};
 use recoflow_data::{Ids, hash_id};
-use recoflow_engine::Team;
 use recoflow_engine::lists::{Kind, Lists};
+use recoflow_engine::{Marks, Team};
 use recoflow_publisher::{Batch, ListEncoder, Subject};
 use recoflow_ranking::{Ask, Habits, Person, Pick, Ranker, Source};
 
@@ -34,7 +34,7 @@ pub(super) struct Listing<'a> {
 struct Totals {
     lists: AtomicU64,
     by_source: [AtomicU64; Source::COUNT],
-    is_listed: Vec<AtomicBool>,
+    listed: Marks,
 }
 
 impl<'a> Listing<'a> {
@@ -112,13 +112,8 @@ impl<'a> Listing<'a> {
         let (mut sources, mut by_source) = (Batch::new(Subject::Sources), [0; Source::COUNT]);
         for (user, list) in users.iter().zip(&lists) {
             sources.push(user, &Vec::from_iter(list.iter().map(|pick| pick.source.letter())));
-            for pick in list {
-                by_source[pick.source as usize] += 1;
-                // Looking first keeps the cores from fighting over the popular items.
-                if !totals.is_listed[pick.item as usize].load(Relaxed) {
-                    totals.is_listed[pick.item as usize].store(true, Relaxed);
-                }
-            }
+            list.iter().for_each(|pick| by_source[pick.source as usize] += 1);
+            totals.listed.mark(list.iter().map(|pick| pick.item));
         }
         self.send(sources)?;
         totals.by_source.iter().zip(by_source).for_each(|(total, count)| _ = total.fetch_add(count, Relaxed));
@@ -138,11 +133,7 @@ impl<'a> Listing<'a> {
     /// Publishes the lists of this worker's users. If there is a table `out`, writes them to it too.
     pub fn for_users(&self, team: &Team, out: Option<&TableDraft>, report: &mut Report) -> Result<()> {
         let (blocks, progress, listed) = (self.study.events.blocks().max(1), &*team.progress, &self.study.subjects.ids);
-        let totals = Totals {
-            lists: 0.into(),
-            by_source: Default::default(),
-            is_listed: listed.iter().map(|_| false.into()).collect(),
-        };
+        let totals = Totals { lists: 0.into(), by_source: Default::default(), listed: Marks::new(listed.len()) };
         progress.begin("recommend", blocks as u64);
         let make = |block| progress.advance(1).map_err(Error::from).and_then(|()| self.block(block, &totals));
         match out {
@@ -167,9 +158,7 @@ impl<'a> Listing<'a> {
 
         let lists = team.total(vec![totals.lists.into_inner()])?[0];
         let counts = team.total(totals.by_source.map(AtomicU64::into_inner).to_vec())?;
-        let is_listed =
-            team.total(totals.is_listed.into_iter().map(|is_listed| u8::from(is_listed.into_inner())).collect())?;
-        let coverage = Some(is_listed.iter().filter(|&&workers| workers > 0).count() as u64);
+        let coverage = Some(totals.listed.count(team)? as u64);
         report.lists.push(ListReport { kind: Kind::Recommend, top: self.lengths.top, lists, coverage });
         if let Some(ranking) = &mut report.ranking {
             let all = counts.iter().sum::<u64>() as f64;
