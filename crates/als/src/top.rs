@@ -16,7 +16,7 @@ const PANEL_LINES: usize = PANEL / LINE;
 const STRETCH: usize = 128;
 
 /// Queries that share each panel while it is in the cache.
-const QUERY_BLOCK: usize = 16 * TILE_ROWS;
+const QUERY_BLOCK: usize = 8 * TILE_ROWS;
 
 /// Panels of up to this many bytes stay in the cache, where a sketch saves nothing.
 const CACHED: usize = 1 << 20;

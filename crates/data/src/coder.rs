@@ -42,23 +42,23 @@ impl Coder {
 
     /// The distinct ids, and the row there of each code.
     pub fn finish(self) -> (Ids, Codes) {
-        let mut ids = self.others.into_ids();
+        let (mut ids, mut met) = (self.others.into_ids(), self.met);
         let shift = ids.len();
-        let mut rows = Vec::from_iter((0..shift as u32).rev());
-        rows.resize(shift + 64 * self.met.len(), u32::MAX);
-        for (id, row) in ids.iter().zip(0..) {
-            let value = Spelled::new(id.as_bytes(), 0..id.len()).short().and_then(Key::decimal);
-            value.and_then(|value| rows.get_mut(shift + value)).into_iter().for_each(|place| *place = row);
+        let mut rows = vec![0; shift + 64 * met.len()];
+        for row in 0..shift {
+            rows[shift - 1 - row] = row as u32;
+            let id = Spelled::new(ids.get(row).as_bytes(), 0..ids.get(row).len());
+            if let Some(value) = id.short().and_then(Key::decimal).filter(|value| value / 64 < met.len()) {
+                rows[shift + value] = row as u32;
+                met[value / 64] &= !(1 << (value % 64));
+            }
         }
-        for (at, &word) in self.met.iter().enumerate() {
+        for (at, &word) in met.iter().enumerate() {
             let mut left = if at == 0 { word & !1 } else { word };
             while left != 0 {
                 let value = 64 * at + left.trailing_zeros() as usize;
-                left &= left - 1;
-                if rows[shift + value] == u32::MAX {
-                    rows[shift + value] = ids.len() as u32;
-                    ids.push(itoa::Buffer::new().format(value));
-                }
+                (rows[shift + value], left) = (ids.len() as u32, left & (left - 1));
+                ids.push(itoa::Buffer::new().format(value));
             }
         }
         (ids, Codes { shift: shift as u32, rows })
@@ -84,7 +84,7 @@ impl Codes {
 
     /// Puts each number's entry in `numbers` in its place.
     pub fn renumbered(mut self, numbers: &[u32]) -> Codes {
-        self.rows.iter_mut().for_each(|row| *row = *numbers.get(*row as usize).unwrap_or(&u32::MAX));
+        self.rows.iter_mut().for_each(|row| *row = numbers[*row as usize]);
         self
     }
 }

@@ -1,5 +1,8 @@
 //! Whole numbers to and from text, eight digits at a time.
 
+use crate::read::Span;
+use crate::vectorised::mapped;
+
 const ZEROS: u64 = 0x3030_3030_3030_3030;
 
 /// The number in eight bytes that each hold a digit's value, the first lowest.
@@ -22,6 +25,18 @@ pub(crate) fn digits(text: &[u8]) -> Option<i64> {
         None => (0, text),
     };
     rest.iter().try_fold(number, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
+}
+
+/// The values of cells that all have exactly ten digits, as seconds since 1970 have had since 2001.
+pub(crate) fn ten_digit_numbers(text: &[u8], cells: &[Span]) -> Option<Vec<i64>> {
+    let mut words = Vec::with_capacity(cells.len());
+    for cell in cells {
+        let [a, b, eight @ ..]: [u8; 10] = text[cell.range()].try_into().ok()?;
+        words.push([u64::from_le_bytes([b'0', b'0', b'0', b'0', b'0', b'0', a, b]), u64::from_le_bytes(eight)]);
+    }
+    let halves = mapped(words.as_flattened(), |word| eight_digits(word ^ ZEROS).unwrap_or(u32::MAX));
+    let number = |&[high, low]: &[u32; 2]| i64::from(high) * 100_000_000 + i64::from(low);
+    (!halves.contains(&u32::MAX)).then(|| mapped(halves.as_chunks().0, number))
 }
 
 /// A number below 100,000,000 as eight digits, the first lowest.

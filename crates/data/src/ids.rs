@@ -19,6 +19,13 @@ pub fn shard_of(hash: u64) -> usize {
     (hash >> (64 - SHARDS.ilog2())) as usize
 }
 
+/// Appends the first `length` of some bytes. A copy of fixed size needs no call.
+#[inline(always)]
+pub(crate) fn append_start<const N: usize>(out: &mut Vec<u8>, bytes: &[u8; N], length: usize) {
+    out.extend_from_slice(bytes);
+    out.truncate(out.len() - N + length);
+}
+
 /// A list of ids, or of any other short texts, in one buffer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ids {
@@ -70,7 +77,42 @@ impl Ids {
     }
 
     pub fn select(&self, rows: &[u32]) -> Ids {
-        rows.iter().map(|&i| self.get(i as usize)).collect()
+        let (mut text, mut ends) = (Vec::with_capacity(self.text.len().min(64 * rows.len())), Vec::new());
+        ends.reserve_exact(rows.len());
+        // Apart, the loads of the places overlap.
+        for rows in rows.chunks(256) {
+            for place in Vec::from_iter(rows.iter().map(|&row| self.place(row as usize))) {
+                self.copy(place, &mut text);
+                ends.push(text.len());
+            }
+        }
+        Ids::from_parts(text, ends)
+    }
+
+    /// Appends an id, after its length in four bytes.
+    #[inline]
+    pub(crate) fn write_with_length(&self, i: usize, out: &mut Vec<u8>) {
+        let place = self.place(i);
+        out.extend_from_slice(&(place.len() as u32).to_le_bytes());
+        self.copy(place, out);
+    }
+
+    #[inline(always)]
+    fn copy(&self, place: std::ops::Range<usize>, out: &mut Vec<u8>) {
+        match self.text.as_bytes()[place.start..].first_chunk::<16>().filter(|_| place.len() <= 16) {
+            Some(padded) => append_start(out, padded, place.len()),
+            None => out.extend_from_slice(&self.text.as_bytes()[place]),
+        }
+    }
+
+    /// The ids that end at `ends`. Checking the whole text at once is faster than checking each.
+    pub(crate) fn from_parts(text: Vec<u8>, ends: Vec<usize>) -> Ids {
+        let text = match String::from_utf8(text) {
+            Ok(text) if ends.iter().all(|&end| text.is_char_boundary(end)) => return Ids { text, ends },
+            Ok(text) => text.into_bytes(),
+            Err(broken) => broken.into_bytes(),
+        };
+        [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| String::from_utf8_lossy(&text[start..end])).collect()
     }
 
     /// The ids by hash, and so by shard, and the row that each had. That is the order of users and items everywhere.

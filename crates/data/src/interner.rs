@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::ids::append_start;
 use crate::vectorised::mapped;
 use crate::{Ids, Key, Spelled};
 
@@ -177,12 +178,14 @@ impl Interner {
 
     /// The ids, by number.
     pub fn into_ids(self) -> Ids {
-        let mut ids = Ids::default();
+        let (mut text, mut ends) = (Vec::new(), Vec::with_capacity(self.keys.len()));
         for key in self.keys {
-            let (word, length) = key.spelling();
-            let bytes = key.place().map_or_else(|| &word[..length], |place| &self.long[place]);
-            ids.push(&String::from_utf8_lossy(bytes));
+            match (key.place(), key.spelling()) {
+                (Some(place), _) => text.extend_from_slice(&self.long[place]),
+                (None, (word, length)) => append_start(&mut text, &word, length),
+            }
+            ends.push(text.len());
         }
-        ids
+        Ids::from_parts(text, ends)
     }
 }

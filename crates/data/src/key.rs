@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::digits::eight_digits;
+use crate::ids::append_start;
 use crate::read::Span;
 use crate::vectorised::mapped;
 
@@ -108,12 +109,10 @@ impl KeyBytes {
     #[inline(always)]
     fn push(&mut self, id: Spelled<'_>, hash: u64) -> Key {
         let key = Key::long(self.0.len(), id.length);
-        // A copy of fixed size needs no call.
         match id.onwards.first_chunk::<40>().filter(|_| id.length <= 40) {
-            Some(padded) => self.0.extend_from_slice(padded),
+            Some(padded) => append_start(&mut self.0, padded, id.length),
             None => self.0.extend_from_slice(id.bytes()),
         }
-        self.0.truncate(key.start() + id.length);
         self.0.extend_from_slice(&hash.to_le_bytes());
         key
     }

@@ -128,8 +128,10 @@ fn events_rated_in_bulk_get_the_bits_of_their_tallies() {
         let amounts = Vec::from_iter((0..300).map(|_| [1.0, 1.0, 2.5][random.usize(..3)]));
         let ends = Vec::from_iter((1..=300).filter(|&end| end == 300 || random.u8(..3) > 0));
 
-        let (rater, mut start) = (rule.at(as_of), 0);
-        for (&end, rating) in ends.iter().zip(rater.ratings(&actions, &times, &amounts, &ends)) {
+        let (rater, places, mut start) = (rule.at(as_of), Vec::from_iter(0..300), 0);
+        for (&end, rating) in
+            ends.iter().zip(rater.ratings(&places, |&at| (actions[at], times[at], amounts[at]), &ends))
+        {
             let (mut tally, run) = (Tally::default(), std::mem::replace(&mut start, end as usize)..end as usize);
             run.for_each(|at| tally.add(&settings, actions[at], times[at], as_of, amounts[at]));
             assert_eq!(Some(rating).filter(|rating| !rating.is_nan()), rater.rating(&tally));

@@ -130,8 +130,10 @@ impl<'a> Lister<'a> {
     pub fn write(&self, team: &Team, location: &Location, format: Format) -> Result<u64> {
         let (progress, made) = (&*team.progress, std::sync::atomic::AtomicU64::new(0));
         progress.begin(if self.request.kind == Kind::Recommend { "recommend" } else { "list" }, self.rows.len() as u64);
-        let batches: Vec<&[u32]> =
-            self.rows.chunks((BATCH / self.request.top.min(self.listed.len()).max(1)).clamp(1, 2048)).collect();
+        // A small table comes in smaller batches, so that little is left to write after the last.
+        let most = (self.rows.len() / 12).clamp(384, 2048);
+        let batches =
+            Vec::from_iter(self.rows.chunks((BATCH / self.request.top.min(self.listed.len()).max(1)).clamp(1, most)));
         write::table(location, format, &self.request.kind.schema(), batches.len(), |batch, encoder| {
             let (rows, subjects, listed) = (batches[batch], self.subjects, self.listed);
             let entries = self.catalog.top(&self.queries, rows, |row| self.excluded.row(row).columns, self.request.top);

@@ -110,11 +110,9 @@ impl Reckoner {
         let (rater, mut visits) = (self.rule.at(as_of), Vec::with_capacity(deeds.len() + pairs.len()));
         let mut pairs = pairs.into_iter().peekable();
         let ends = run_ends(deeds, |deed| deed.item);
-        let actions = Vec::from_iter(deeds.iter().map(|deed| deed.action));
-        let times = Vec::from_iter(deeds.iter().map(|deed| self.time_of(deed)));
-        let amounts = Vec::from_iter(deeds.iter().map(|deed| deed.amount));
+        let ratings = rater.ratings(deeds, |deed| (deed.action, self.time_of(deed), deed.amount), &ends);
         let mut start = 0;
-        for (&end, rating) in ends.iter().zip(rater.ratings(&actions, &times, &amounts, &ends)) {
+        for (&end, rating) in ends.iter().zip(ratings) {
             let deeds = &deeds[std::mem::replace(&mut start, end as usize)..end as usize];
             let item = deeds[0].item;
             while let Some((earlier, pair)) = pairs.next_if(|(other, _)| *other < item) {

@@ -9,6 +9,7 @@ use super::filter::Filter;
 use super::names::Names;
 use super::roles::column::*;
 use super::{Account, Action, Actions, Events, NO_TIME};
+use crate::digits::ten_digit_numbers;
 use crate::read::{
     Cells, Format, Kind, NoNumber, Origin, Reject, Role, Rows, Selection, Share, Source, Span, Table, Wanted,
 };
@@ -218,6 +219,15 @@ impl Parser {
             Ok(None) if rows.columns[TIME].is_absent() || self.streams => Ok(NO_TIME),
             Ok(None) => Err(Loss::Malformed("the time is missing".into())),
             Err(problem) => self.doubtful_time(rows, row, problem),
+        }
+    }
+
+    /// The whole column of times at once, if it is one of plain seconds since 1970.
+    pub fn epoch_times(&self, rows: &Rows) -> Option<Vec<i64>> {
+        match &rows.columns[TIME] {
+            Cells::Ints(values) => self.clock.all_seconds(values),
+            Cells::Text(spans) => self.clock.all_seconds(&ten_digit_numbers(&rows.text, spans)?),
+            _ => None,
         }
     }
 

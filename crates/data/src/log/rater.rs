@@ -42,31 +42,32 @@ impl<'a> Rater<'a> {
     /// The ratings of consecutive runs of events, which end at `ends`, with NaN for a run that has none.
     ///
     /// All are first taken for lone, plain events, in loops without branches. Tallies then put the others right.
-    pub fn ratings(&self, actions: &[Action], times: &[i64], amounts: &[f32], ends: &[u32]) -> Vec<f32> {
-        if actions.len() == ends.len() && actions.iter().all(|&action| action == Action::RATED) {
-            return mapped(amounts, |amount| amount + 0.0);
+    /// `parts` gives an event's action, time and amount.
+    pub fn ratings<E>(&self, events: &[E], parts: impl Fn(&E) -> (Action, i64, f32), ends: &[u32]) -> Vec<f32> {
+        if events.len() == ends.len() && events.iter().all(|event| parts(event).0 == Action::RATED) {
+            return events.iter().map(|event| parts(event).2 + 0.0).collect();
         }
         // The loops get copies, which nothing that they write can change.
-        let rater = *self;
-        let worths = mapped(times, move |&time| rater.worth(time));
+        let (rater, times) = (*self, Vec::from_iter(events.iter().map(|event| parts(event).1)));
+        let worths = mapped(&times, move |&time| rater.worth(time));
         let decayed = mapped(&worths, move |&Worth { half_lives, mantissa }| {
             let within = half_lives.rem_euclid(ERA);
             (mantissa * UNIT) as i64 as f64 * power_of_two(within) * rater.decay(half_lives - within)
         });
         let (mut sums, mut others, mut count, mut start) = (vec![0.0; ends.len()], vec![[0; 2]; ends.len()], 0, 0);
         for ((&end, sum), run) in ends.iter().zip(&mut sums).zip(0..) {
-            let first = start as usize;
-            *sum = self.rule.lone_weights[usize::from(actions[first].0)] * self.per_unit * decayed[first];
+            let (action, _, amount) = parts(&events[start as usize]);
+            *sum = self.rule.lone_weights[usize::from(action.0)] * self.per_unit * decayed[start as usize];
             others[count] = [run, start];
-            (count, start) = (count + usize::from((end - start > 1) | sum.is_nan() | (amounts[first] != 1.0)), end);
+            (count, start) = (count + usize::from((end - start > 1) | sum.is_nan() | (amount != 1.0)), end);
         }
         let (mut tally, mut given) = (Tally::default(), Vec::new());
         for [run, start] in others[..count].iter().map(|other| other.map(|at| at as usize)) {
             tally.clear();
             for at in start..ends[run] as usize {
-                match actions[at] {
-                    Action::RATED => tally.rate((times[at], amounts[at])),
-                    action => tally.add_entry(Entry::of(&self.rule.settings, action, worths[at], amounts[at])),
+                match parts(&events[at]) {
+                    (Action::RATED, time, rating) => tally.rate((time, rating)),
+                    (action, _, amount) => tally.add_entry(Entry::of(&self.rule.settings, action, worths[at], amount)),
                 }
             }
             given.extend(tally.rated.map(|(_, rating)| (run, rating)));

@@ -122,11 +122,13 @@ impl Rule {
     }
 
     /// Whether the weighted action with this index speaks against an item.
+    #[inline]
     pub fn is_negative(&self, index: usize) -> bool {
         self.actions.weights[index] < 0.0
     }
 
     /// Whether an action is one that speaks for an item.
+    #[inline]
     pub fn is_positive(&self, action: Action) -> bool {
         !action.is_undo() && self.actions.weights.get(action.index()).is_none_or(|&weight| weight > 0.0)
     }

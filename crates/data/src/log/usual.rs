@@ -47,7 +47,9 @@ impl Parser {
                 fill(&mut amounts, &mut is_usual, |row| quantity(row).filter(|&q| q > 0.0).map(|q| q as f32));
             }
         }
-        if !rows.columns[TIME].is_absent() {
+        if let Some(millis) = self.epoch_times(rows) {
+            times = millis;
+        } else if !rows.columns[TIME].is_absent() {
             fill(&mut times, &mut is_usual, |row| self.time(rows, row).ok());
         }
         (

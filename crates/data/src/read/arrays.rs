@@ -91,6 +91,15 @@ fn spell_all(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<Span>> {
         (DataType::Dictionary(..), _) if array.as_any_dictionary().values().is_empty() => each(&|_| String::new()),
         (DataType::Dictionary(..), _) => {
             let (keys, values) = (array.as_any_dictionary().normalized_keys(), array.as_any_dictionary().values());
+            // Spelling each value once pays where they are few.
+            if let Some(values) = values.as_string_opt::<i32>().filter(|values| values.len() <= keys.len()) {
+                let (offsets, first) = (values.value_offsets(), values.value_offsets()[0] as usize);
+                let start = append(text, &values.value_data()[first..offsets[values.len()] as usize]).range().start;
+                // Short cells are loaded at a fixed width where the text goes on that far.
+                text.extend_from_slice(&[0; 16]);
+                let place = |key: usize| start + offsets[key] as usize - first;
+                return Ok(keys.into_iter().map(|key| Span::from(place(key)..place(key + 1))).collect());
+            }
             let value = bytes_of(values).ok_or_else(|| unreadable(array))?;
             keys.into_iter().map(|key| append(text, value(key))).collect()
         }

@@ -12,11 +12,14 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::storage::Input;
 use crate::{Error, Result};
+
+/// Bytes.
+const SMALL_DICTIONARY: i64 = 48 << 10;
 
 pub(crate) struct ParquetFile {
     pub(super) input: Input,
@@ -37,11 +40,15 @@ impl ParquetFile {
             let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(&footer)?);
             let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
             // Views point into a page or its dictionary, so text is copied once and not twice.
-            let viewed = |field: &FieldRef| match field.data_type() {
+            let form = |(root, field): (usize, &FieldRef)| match field.data_type() {
+                DataType::Utf8 if has_few_values(&metadata, root) => {
+                    let keys = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+                    Arc::new(field.as_ref().clone().with_data_type(keys))
+                }
                 DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
                 _ => Arc::clone(field),
             };
-            let schema = Schema::new(plain.schema().fields().iter().map(viewed).collect::<Fields>());
+            let schema = Schema::new(plain.schema().fields().iter().enumerate().map(form).collect::<Fields>());
             ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(schema)))
         };
         Ok(ParquetFile { input: input.clone(), metadata: guarded(input, decode)? })
@@ -64,7 +71,7 @@ impl ParquetFile {
     ) -> Result<ParquetRecordBatchReader> {
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
         let columns = self.metadata().row_group(group).columns().iter().enumerate();
-        let fetch = |(_, column): (usize, &parquet::file::metadata::ColumnChunkMetaData)| {
+        let fetch = |(_, column): (usize, &ColumnChunkMetaData)| {
             let (start, length) = guarded(&self.input, || Ok(column.byte_range()))?;
             Ok((start, self.input.read(start..start.saturating_add(length))?.into()))
         };
@@ -78,6 +85,17 @@ impl ParquetFile {
     pub(super) fn next_batch(&self, reader: &mut ParquetRecordBatchReader) -> Result<Option<RecordBatch>> {
         guarded(&self.input, || Ok(reader.next().transpose()?))
     }
+}
+
+/// Whether a top-level column has a small dictionary in every row group. Writers give up only on large ones.
+fn has_few_values(metadata: &ParquetMetaData, root: usize) -> bool {
+    let schema = metadata.file_metadata().schema_descr();
+    let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root);
+    let is_small = |column: &ColumnChunkMetaData| {
+        let size = column.dictionary_page_offset().map(|start| column.data_page_offset().saturating_sub(start));
+        size.is_some_and(|size| (1..SMALL_DICTIONARY).contains(&size))
+    };
+    leaf.is_some_and(|leaf| metadata.row_groups().iter().all(|group| is_small(group.column(leaf))))
 }
 
 /// The library panics on some damaged files.

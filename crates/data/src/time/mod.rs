@@ -12,9 +12,13 @@ pub(crate) use spelled::day_or_month_first;
 
 use crate::digits::digits;
 use crate::spelling::quoted;
+use crate::vectorised::mapped;
 use crate::{Error, Result};
 
 pub const DAY: i64 = 86_400_000;
+
+/// No other unit puts a time between 1973 and 5138.
+const SECONDS: std::ops::Range<i64> = 100_000_000..100_000_000_000;
 
 /// The years 1 to 9998.
 const RANGE: std::ops::Range<i64> = -62_135_596_800_000..253_370_764_800_000;
@@ -133,10 +137,16 @@ impl Clock {
     #[inline(always)]
     pub fn whole_number(&self, number: i64) -> Result<i64, NoTime> {
         match (self.unit, number) {
-            // No other unit puts a time between 1973 and 5138.
-            (None, 100_000_000..100_000_000_000) => Ok(number * 1000),
+            (None, _) if SECONDS.contains(&number) => Ok(number * 1000),
             _ => self.other_whole_number(number),
         }
+    }
+
+    /// [`Self::whole_number`] of each, if all are seconds since 1970 beyond doubt.
+    pub(crate) fn all_seconds(&self, numbers: &[i64]) -> Option<Vec<i64>> {
+        let is_plain = self.unit.is_none() && self.format.is_none();
+        (is_plain && !mapped(numbers, |number| SECONDS.contains(number)).contains(&false))
+            .then(|| mapped(numbers, |number| number * 1000))
     }
 
     fn other_whole_number(&self, number: i64) -> Result<i64, NoTime> {

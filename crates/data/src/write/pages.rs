@@ -50,14 +50,14 @@ pub(super) fn describe(schema: &Schema<'_>) -> Result<SchemaDescriptor> {
 
 pub(super) fn encode(schema: &SchemaDescriptor, columns: &[Column<'_>]) -> Result<Vec<Chunk>> {
     let pages = |column: &Column<'_>| match column {
-        Column::Text(ids, rows) => dictionary(rows, |out, row| text(out, ids.get(row as usize))),
+        Column::Text(ids, rows) => dictionary(rows, |out, row| ids.write_with_length(row as usize, out)),
         Column::Runs(ids, runs) => repeated(ids, runs),
         Column::Each(texts) => {
             let mut distinct = Interner::default();
             let codes: Vec<u32> =
                 texts.iter().map(|text| distinct.number(Spelled::new(text.as_bytes(), 0..text.len()))).collect();
             let distinct = distinct.into_ids();
-            dictionary(&codes, |out, code| text(out, distinct.get(code as usize)))
+            dictionary(&codes, |out, code| distinct.write_with_length(code as usize, out))
         }
         Column::Int(values) if values.iter().all(|value| (0..1 << 16).contains(value)) => {
             dictionary(bytemuck::cast_slice(values), |out, value| out.extend_from_slice(&value.to_le_bytes()))
@@ -69,11 +69,6 @@ pub(super) fn encode(schema: &SchemaDescriptor, columns: &[Column<'_>]) -> Resul
     };
     let filled = columns.iter().zip(schema.columns()).filter(|(column, _)| column.len() > 0);
     filled.map(|(column, descriptor)| chunk(descriptor.clone(), pages(column), column.len())).collect()
-}
-
-fn text(out: &mut Vec<u8>, text: &str) {
-    out.extend_from_slice(&(text.len() as u32).to_le_bytes());
-    out.extend_from_slice(text.as_bytes());
 }
 
 fn data_page(bytes: Vec<u8>, values: usize, encoding: Encoding) -> Page {
@@ -144,7 +139,7 @@ fn repeated(ids: &Ids, runs: &[(usize, usize)]) -> Vec<Page> {
     let (mut values, bits) = (Vec::new(), index_bits(runs.len()));
     let mut out = vec![bits as u8];
     for (&&(row, count), index) in runs.iter().zip(0..) {
-        text(&mut values, ids.get(row));
+        ids.write_with_length(row, &mut values);
         run(&mut out, count, index, bits);
     }
     with_dictionary(values, runs.len(), out, runs.iter().map(|(_, count)| count).sum())

@@ -77,19 +77,16 @@ impl Source<'_> {
             account
         } else {
             self.read(settings, cut, buffers, usize::MAX, |records| {
-                let (ends, times) = (run_ends(records, Record::pair), Vec::from_iter(records.iter().map(time)));
-                let actions = Vec::from_iter(records.iter().map(Record::action));
-                let amounts = Vec::from_iter(records.iter().map(|record| record.amount));
+                let ends = run_ends(records, Record::pair);
                 folded.pairs = ends.iter().map(|&end| records[end as usize - 1].pair()).collect();
-                folded.ratings = rater.ratings(&actions, &times, &amounts, &ends);
+                folded.ratings = rater.ratings(records, |event| (event.action(), time(event), event.amount), &ends);
                 let runs =
-                    [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| &times[start as usize..end as usize]);
+                    [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| &records[start as usize..end as usize]);
                 if counts_events {
-                    folded.events = runs.clone().map(|times| times.len() as u32).collect();
+                    folded.events = runs.clone().map(|events| events.len() as u32).collect();
                 }
                 if cut.pairs != Pairs::All {
-                    folded.latest =
-                        runs.map(|times| times.iter().fold(NO_TIME, |latest, &time| latest.max(time))).collect();
+                    folded.latest = runs.map(|events| events.iter().map(time).fold(NO_TIME, i64::max)).collect();
                 }
             })?
         };
