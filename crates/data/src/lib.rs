@@ -23,4 +23,4 @@ pub use ids::{Ids, MAX_ID_BYTES, SHARDS, hash_id, shard_of};
 pub use interner::Interner;
 pub use key::{Key, KeyBytes, Keys, Spelled};
 pub use progress::{Progress, Stage, lock};
-pub use vectorised::prefetch;
+pub use vectorised::{prefetch, vectorised};

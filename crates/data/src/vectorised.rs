@@ -4,7 +4,7 @@ use bytemuck::Zeroable;
 
 /// Whatever `work` calls must be `#[inline(always)]`, or it is compiled without those instructions.
 #[inline(always)]
-pub(crate) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     pulp::Arch::new().dispatch(work)
 }
 

@@ -20,6 +20,18 @@ struct Pair {
     times: Option<[i64; 3]>,
 }
 
+/// [`Pair::times`] before any event.
+const NEVER: [i64; 3] = [i64::MAX, i64::MIN, NO_TIME];
+
+/// What an item's events show without a tally.
+#[derive(Clone, Copy)]
+struct Trace {
+    times: [i64; 3],
+    has_undo: bool,
+    is_rated: bool,
+    has_dislike: bool,
+}
+
 /// Items are given as steps from the one before, and times as milliseconds before the as-of time.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
@@ -62,18 +74,31 @@ impl Reckoner {
         for deed in deeds {
             pair.tally.add(&self.rule.settings, deed.action, self.time_of(deed), as_of, deed.amount);
         }
-        pair.times = self.times(pair.times, deeds);
+        let done = deeds.iter().filter(|deed| !deed.action.is_undo());
+        pair.times = done.fold(pair.times, |times, deed| Some(self.times(times.unwrap_or(NEVER), deed)));
     }
 
-    /// [`Pair::times`], after some more events.
+    /// [`Pair::times`], after one more event.
     #[inline(always)]
-    fn times(&self, known: Option<[i64; 3]>, deeds: &[Deed]) -> Option<[i64; 3]> {
-        deeds.iter().filter(|deed| !deed.action.is_undo()).fold(known, |known, deed| {
-            let time = self.time_of(deed);
-            let [first, latest, seen] = known.unwrap_or([time, time, NO_TIME]);
-            let seen = if self.makes_seen(deed.action.index()) { seen.max(time) } else { seen };
-            Some([first.min(time), latest.max(time), seen])
-        })
+    fn times(&self, [first, latest, seen]: [i64; 3], deed: &Deed) -> [i64; 3] {
+        let time = self.time_of(deed);
+        let seen_at = std::hint::select_unpredictable(self.makes_seen(deed.action.index()), time, NO_TIME);
+        [first.min(time), latest.max(time), seen.max(seen_at)]
+    }
+
+    /// One for each of the `count` items of `deeds`. How many events an item has is too random to branch on.
+    fn traces(&self, deeds: &[Deed], count: usize) -> Vec<Trace> {
+        let mut traces = vec![Trace { times: NEVER, has_undo: false, is_rated: false, has_dislike: false }; count];
+        let (mut at, mut item) = (0, deeds.first().map_or(0, |first| first.item));
+        for deed in deeds {
+            at += usize::from(std::mem::replace(&mut item, deed.item) != deed.item);
+            let (trace, is_rating) = (&mut traces[at], deed.action == Action::RATED);
+            trace.times = self.times(trace.times, deed);
+            trace.has_undo |= deed.action.is_undo();
+            trace.is_rated |= is_rating;
+            trace.has_dislike |= !is_rating && !deed.action.is_undo() && self.rule.is_negative(deed.action.index());
+        }
+        traces
     }
 
     #[inline(always)]
@@ -112,28 +137,22 @@ impl Reckoner {
         let ends = run_ends(deeds, |deed| deed.item);
         let ratings = rater.ratings(deeds, |deed| (deed.action, self.time_of(deed), deed.amount), &ends);
         let mut start = 0;
-        for (&end, rating) in ends.iter().zip(ratings) {
+        for ((&end, rating), trace) in ends.iter().zip(ratings).zip(self.traces(deeds, ends.len())) {
             let deeds = &deeds[std::mem::replace(&mut start, end as usize)..end as usize];
             let item = deeds[0].item;
             while let Some((earlier, pair)) = pairs.next_if(|(other, _)| *other < item) {
                 visits.extend(self.visit_of(&rater, earlier, &pair, as_of));
             }
             let summed = pairs.next_if(|(other, _)| *other == item).map(|(_, pair)| pair);
-            if summed.is_some() || deeds.iter().any(|deed| deed.action.is_undo()) {
+            if summed.is_some() || trace.has_undo {
                 let mut pair = summed.unwrap_or_default();
                 self.add(&mut pair, deeds, as_of);
                 visits.extend(self.visit_of(&rater, item, &pair, as_of));
-            } else if let Some([first, latest, seen]) = self.times(None, deeds) {
+            } else {
                 // With nothing undone every event stands, so no tally is needed to tell which do.
-                let is_rated = deeds.iter().any(|deed| deed.action == Action::RATED);
-                let has_dislike = !is_rated && deeds.iter().any(|deed| self.rule.is_negative(deed.action.index()));
-                visits.push(self.visit(
-                    item,
-                    (rating, has_dislike),
-                    [first, latest],
-                    Some(seen).filter(|&at| at != NO_TIME),
-                    as_of,
-                ));
+                let ([first, latest, seen], has_dislike) = (trace.times, trace.has_dislike && !trace.is_rated);
+                let seen = Some(seen).filter(|&at| at != NO_TIME);
+                visits.push(self.visit(item, (rating, has_dislike), [first, latest], seen, as_of));
             }
         }
         visits.extend(pairs.filter_map(|(item, pair)| self.visit_of(&rater, item, &pair, as_of)));

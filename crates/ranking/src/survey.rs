@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use recoflow_als::{Csr, Peers};
 use recoflow_data::log::{Action, Deed, Rule};
 use recoflow_data::time::DAY;
+use recoflow_data::vectorised;
 use serde::{Deserialize, Serialize};
 
 use crate::fade::fade;
@@ -89,6 +90,12 @@ impl Gauge {
     }
 }
 
+/// Heat, which is from 0 to 1, in units of one over [`ONE`]. A cast would check each for overflow, one by one.
+#[inline(always)]
+fn whole(heat: [f32; HEATS]) -> [i64; HEATS] {
+    (wide::f32x8::from(heat) * ONE).fast_trunc_int().to_array().map(i64::from)
+}
+
 #[derive(Clone, Copy, Default)]
 struct Sums {
     heat: [i64; HEATS],
@@ -128,13 +135,25 @@ impl Survey {
 
     /// Adds someone, the events that they were reckoned from, and the number of their segment.
     pub fn add(&mut self, person: &Person, deeds: &[Deed], segment: Option<u32>) {
+        vectorised(
+            #[inline(always)]
+            || self.add_to_sums(person, deeds, segment),
+        );
+        if let Some(liked) = &mut self.liked {
+            person.latest(DEEPEST).iter().for_each(|visit| liked.push(visit.item, visit.age));
+            liked.end_row();
+        }
+    }
+
+    #[inline(always)]
+    fn add_to_sums(&mut self, person: &Person, deeds: &[Deed], segment: Option<u32>) {
         for deed in deeds {
             let (counts, more) = (&mut self.sums[deed.item as usize].counts, self.gauge.counts(deed.action));
             (0..more.len()).for_each(|i| counts[i] += more[i]);
         }
         for visit in &person.visits {
             let (sums, heat) = (&mut self.sums[visit.item as usize], self.gauge.heat(visit.age, visit.first_age));
-            let heat = heat.map(|heat| i64::from((heat * ONE) as i32));
+            let heat = whole(heat);
             sums.oldest = sums.oldest.max(visit.first_age.to_bits() + 1);
             if visit.rating > 0.0 {
                 (0..HEATS).for_each(|i| sums.heat[i] += heat[i]);
@@ -146,10 +165,6 @@ impl Survey {
             } else if visit.rating < 0.0 {
                 (sums.heat[HOT], sums.fans) = (sums.heat[HOT] - heat[HOT], sums.fans - 1);
             }
-        }
-        if let Some(liked) = &mut self.liked {
-            person.latest(DEEPEST).iter().for_each(|visit| liked.push(visit.item, visit.age));
-            liked.end_row();
         }
     }
 

@@ -9,6 +9,9 @@ use crate::vectorised::mapped;
 /// A pair that is kept never decays below this, so that it stays liked or disliked.
 const SMALLEST: f64 = 1e-20;
 
+/// This many actions, which is more than the usual ones, are added up in a place of their own.
+const SLOTS: usize = 16;
+
 #[derive(Clone, Copy)]
 pub struct Rater<'a> {
     rule: &'a Rule,
@@ -61,13 +64,21 @@ impl<'a> Rater<'a> {
             others[count] = [run, start];
             (count, start) = (count + usize::from((end - start > 1) | sum.is_nan() | (amount != 1.0)), end);
         }
-        let (mut tally, mut given) = (Tally::default(), Vec::new());
+        let (mut tally, mut given, mut slots) = (Tally::default(), Vec::new(), [Entry::default(); SLOTS]);
         for [run, start] in others[..count].iter().map(|other| other.map(|at| at as usize)) {
+            let entry = |at: usize| {
+                let (action, _, amount) = parts(&events[at]);
+                Entry::of(&self.rule.settings, action, worths[at], amount)
+            };
+            if let Some(sum) = self.sum_in_slots((start..ends[run] as usize).map(entry), &mut slots) {
+                sums[run] = sum;
+                continue;
+            }
             tally.clear();
             for at in start..ends[run] as usize {
                 match parts(&events[at]) {
                     (Action::RATED, time, rating) => tally.rate((time, rating)),
-                    (action, _, amount) => tally.add_entry(Entry::of(&self.rule.settings, action, worths[at], amount)),
+                    _ => tally.add_entry(entry(at)),
                 }
             }
             given.extend(tally.rated.map(|(_, rating)| (run, rating)));
@@ -76,6 +87,29 @@ impl<'a> Rater<'a> {
         let mut ratings = mapped(&sums, move |&sum| rater.damped(sum));
         given.into_iter().for_each(|(run, rating)| ratings[run] = rating);
         ratings
+    }
+
+    /// What [`Self::sum`] gives, or NaN, without a search for each event's place. That needs one era, and no rating.
+    /// The `slots` are empty before and after.
+    #[inline(always)]
+    fn sum_in_slots(&self, entries: impl Iterator<Item = Entry>, slots: &mut [Entry; SLOTS]) -> Option<f64> {
+        let (mut filled, mut eras, mut actions) = (0u32, [i64::MAX, i64::MIN], 0);
+        for entry in entries {
+            let slot = usize::from(entry.action) % SLOTS;
+            slots[slot].add(entry);
+            (filled, actions) = (filled | 1 << slot, actions | usize::from(entry.action));
+            eras = [eras[0].min(entry.era), eras[1].max(entry.era)];
+        }
+        let (fits, mut sum) = (actions < SLOTS && eras[0] == eras[1], None);
+        while filled != 0 {
+            let action = filled.trailing_zeros() as u8;
+            let entry = Entry { action, era: eras[0], ..std::mem::take(&mut slots[usize::from(action) % SLOTS]) };
+            if fits && let Some(part) = self.weigh(&[entry]) {
+                sum = Some(sum.map_or(part, |sum| sum + part));
+            }
+            filled &= filled - 1;
+        }
+        fits.then(|| sum.unwrap_or(f64::NAN))
     }
 
     #[inline(always)]

@@ -59,6 +59,15 @@ impl Entry {
         let sum = u128::from(worth.mantissa << worth.half_lives.rem_euclid(ERA)) * u128::from(times);
         Entry { events: 1, units, sum, ..entry }
     }
+
+    /// Adds one of the same action and era.
+    #[inline(always)]
+    pub fn add(&mut self, other: Entry) {
+        self.events += other.events;
+        self.units = self.units.saturating_add(other.units);
+        self.undone = self.undone.saturating_add(other.undone);
+        self.sum = self.sum.saturating_add(other.sum);
+    }
 }
 
 /// One event of a user who is known from the context.
@@ -125,13 +134,7 @@ impl Tally {
         match self.entries.iter().position(|entry| key(entry) >= key(&new)) {
             None => self.entries.push(new),
             Some(at) if key(&self.entries[at]) > key(&new) => self.entries.insert(at, new),
-            Some(at) => {
-                let entry = &mut self.entries[at];
-                entry.events += new.events;
-                entry.units = entry.units.saturating_add(new.units);
-                entry.undone = entry.undone.saturating_add(new.undone);
-                entry.sum = entry.sum.saturating_add(new.sum);
-            }
+            Some(at) => self.entries[at].add(new),
         }
     }
 }

@@ -68,7 +68,10 @@ impl Context {
                     let log = Log::pin(&[in_memory(settings.table_at(""), &frame)], true)?;
                     read(RatingStep { log, settings: RatingSettings::as_given(), as_of: None, now: time::now() })?
                 }
-                TrainingData::Ratings(ratings) => ratings,
+                TrainingData::Ratings(ratings) => {
+                    crate::memory::give_back(ratings.matrix.entries());
+                    ratings
+                }
             };
             check_rating_column(&step.params, &mut report)?;
             report.timed("train", |report| step.run(team, ratings, &scratch, report))
