@@ -1,8 +1,19 @@
 """How near the kernels come to what the machine can compute, and can read from its memory."""
 
+import statistics
+import subprocess
+import timeit
+
 from harness import LARGE, Bench, iteration_seconds, row, table
 
 RANK = 64
+
+
+def least_seconds(bench: Bench) -> float:
+    """What any command pays: to start, and to replace a file of a megabyte on the disk."""
+    command = ["time", "dd", "if=/dev/zero", f"of={bench.work / 'megabyte'}", "bs=1M", "count=1", "conv=fsync"]
+    times = timeit.repeat(lambda: subprocess.run(command, capture_output=True, check=True), number=1, repeat=21)
+    return statistics.median(times)
 
 
 def limits(bench: Bench) -> None:
@@ -10,6 +21,7 @@ def limits(bench: Bench) -> None:
     machine = bench.peer("machine").report
     flops, bandwidth = machine["flops"], machine["bandwidth"]
     print(f"\nBLAS multiplies matrices at {flops / 1e9:.0f} GFLOP/s, and reads memory at {bandwidth / 1e9:.0f} GB/s.")
+    print(f"`dd` starts, writes a megabyte and flushes it in {least_seconds(bench) * 1000:.1f} ms.")
     table("Work", "Shape", "GFLOP/s", "Of BLAS", "GB/s of factor rows", "Of the bandwidth")
 
     def report(work: str, shape: str, seconds: float, operations: int, read: int = 0) -> None:

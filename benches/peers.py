@@ -68,7 +68,7 @@ def top(library: str, ratings: str, model: str, count: int, sample: int) -> Repo
         recommender = AlternatingLeastSquares(users.shape[1], num_threads=THREADS)
         recommender.user_factors, recommender.item_factors = users, items
         began = time.perf_counter()
-        lists = recommender.recommend(rows, seen, N=count)[0]
+        lists, scores = recommender.recommend(rows, seen, N=count)
     else:
         import faiss
 
@@ -76,10 +76,11 @@ def top(library: str, ratings: str, model: str, count: int, sample: int) -> Repo
         index = faiss.IndexFlatIP(items.shape[1])
         index.add(items)
         began = time.perf_counter()
-        lists = index.search(users[rows], count)[1]
+        scores, lists = index.search(users[rows], count)
     seconds = (time.perf_counter() - began) * len(users) / len(rows)
     some = {
-        user_ids[row].as_py(): item_ids.take(found).to_pylist() for row, found in zip(rows[:200], lists, strict=False)
+        user_ids[row].as_py(): dict(zip(item_ids.take(found).to_pylist(), worth.tolist(), strict=True))
+        for row, found, worth in zip(rows[:200], lists, scores, strict=False)
     }
     return {"seconds": seconds, "lists": some}
 

@@ -1,5 +1,7 @@
 """Training and top-N beside irspack, implicit, faiss and Spark, on one machine and on workers."""
 
+import math
+import statistics
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,10 +67,17 @@ def top_row(bench: Bench, shape: str, ratings: Path, sample: int = 25_000) -> No
     ours = bench.ours("recommend", model, "--top", 100, "--out", lists)
     how = {"ratings": ratings, "model": model, "count": 100, "sample": sample}
     peers = [bench.peer("top", library=library, **how) for library in ("implicit", "faiss")]
-    theirs = {(user, item) for user, items in peers[0].report["lists"].items() for item in items}
-    found = pq.read_table(lists, filters=[("user", "in", list(peers[0].report["lists"]))]).to_pydict()
-    common = len(theirs & set(zip(found["user"], found["item"], strict=True))) / len(theirs)
-    row(shape, ours, *peers, *beside(ours, *peers), f"{common:.2%}")
+    theirs = peers[0].report["lists"]
+    found = pq.read_table(lists, filters=[("user", "in", list(theirs))]).to_pydict()
+    listed = set(zip(found["user"], found["item"], strict=True))
+    last = dict(zip(found["user"], found["score"], strict=True))
+    # Of items that tie for the last places, either may be listed.
+    agrees = [
+        (user, item) in listed or math.isclose(score, last[user], rel_tol=1e-5)
+        for user, items in theirs.items()
+        for item, score in items.items()
+    ]
+    row(shape, ours, *peers, *beside(ours, *peers), f"{statistics.mean(agrees):.2%}")
 
 
 def top_table() -> None:
