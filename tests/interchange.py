@@ -40,6 +40,12 @@ for columns, codec in zip(tables, ["snappy", "zstd", "gzip", "lz4", "none"], str
 pq.write_to_dataset(pa.table(tables[0]), "partitioned", ["action"], use_deprecated_int96_timestamps=True)
 assert rate("partitioned --as-of 2024-04-01") == clean
 
+# A dictionary that the writer gives up partway through a row group, with nulls before and after.
+many = pa.table({"user": [f"u{i // 3}" if i % 7 else None for i in range(30_000)], "item": ["a", "b", None] * 10_000})
+pyarrow.csv.write_csv(many, "many.csv")
+pq.write_table(many, "many.parquet", dictionary_pagesize_limit=2048, data_page_size=1024)
+assert rate("many.parquet") == rate("many.csv")
+
 book = openpyxl.Workbook()
 for row in [["Events in March"], [], [None, "User", "Item", "Action", "Time"], []]:
     book.active.append(row)

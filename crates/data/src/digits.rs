@@ -61,6 +61,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_column_of_ten_digits_is_read_as_each_cell_is() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..5000 {
+            let mut text = Vec::from_iter((0..200).map(|_| random.u8(b'0'..=b'9')));
+            let mut cells = Vec::from_iter((0..20).map(|i| Span::from(10 * i..10 * i + 10)));
+            match random.u8(..3) {
+                0 => text[random.usize(..200)] = random.u8(..),
+                1 => cells[random.usize(..20)].end -= 1,
+                _ => {}
+            }
+            let each = cells.iter().map(|cell| digits(&text[cell.range()]).filter(|_| cell.range().len() == 10));
+            assert_eq!(ten_digit_numbers(&text, &cells), each.collect());
+        }
+    }
+
+    #[test]
     fn numbers_of_every_length_go_there_and_back() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200_000 {

@@ -1,5 +1,7 @@
 //! What one person did: from their events to visits, and the record of it that a generation keeps.
 
+use std::collections::VecDeque;
+
 use recoflow_data::log::{Action, Deed, NO_TIME, Rater, RatingSettings, Rule, Tally, run_ends};
 use recoflow_data::time::DAY;
 use serde::{Deserialize, Serialize};
@@ -133,17 +135,17 @@ impl Reckoner {
     /// Both are in order of item.
     fn visits(&self, deeds: &[Deed], pairs: Vec<(u32, Pair)>, as_of: i64) -> Vec<Visit> {
         let (rater, mut visits) = (self.rule.at(as_of), Vec::with_capacity(deeds.len() + pairs.len()));
-        let mut pairs = pairs.into_iter().peekable();
+        let mut pairs = VecDeque::from(pairs);
         let ends = run_ends(deeds, |deed| deed.item);
         let ratings = rater.ratings(deeds, |deed| (deed.action, self.time_of(deed), deed.amount), &ends);
         let mut start = 0;
         for ((&end, rating), trace) in ends.iter().zip(ratings).zip(self.traces(deeds, ends.len())) {
             let deeds = &deeds[std::mem::replace(&mut start, end as usize)..end as usize];
             let item = deeds[0].item;
-            while let Some((earlier, pair)) = pairs.next_if(|(other, _)| *other < item) {
+            while let Some((earlier, pair)) = pairs.pop_front_if(|(other, _)| *other < item) {
                 visits.extend(self.visit_of(&rater, earlier, &pair, as_of));
             }
-            let summed = pairs.next_if(|(other, _)| *other == item).map(|(_, pair)| pair);
+            let summed = pairs.pop_front_if(|(other, _)| *other == item).map(|(_, pair)| pair);
             if summed.is_some() || trace.has_undo {
                 let mut pair = summed.unwrap_or_default();
                 self.add(&mut pair, deeds, as_of);
@@ -155,7 +157,7 @@ impl Reckoner {
                 visits.push(self.visit(item, (rating, has_dislike), [first, latest], seen, as_of));
             }
         }
-        visits.extend(pairs.filter_map(|(item, pair)| self.visit_of(&rater, item, &pair, as_of)));
+        visits.extend(pairs.into_iter().filter_map(|(item, pair)| self.visit_of(&rater, item, &pair, as_of)));
         visits
     }
 

@@ -66,19 +66,19 @@ impl<'a> Rater<'a> {
         }
         let (mut tally, mut given, mut slots) = (Tally::default(), Vec::new(), [Entry::default(); SLOTS]);
         for [run, start] in others[..count].iter().map(|other| other.map(|at| at as usize)) {
-            let entry = |at: usize| {
-                let (action, _, amount) = parts(&events[at]);
-                Entry::of(&self.rule.settings, action, worths[at], amount)
-            };
-            if let Some(sum) = self.sum_in_slots((start..ends[run] as usize).map(entry), &mut slots) {
+            let own = start..ends[run] as usize;
+            let own = || events[own.clone()].iter().map(&parts).zip(&worths[own.clone()]);
+            let entry = |action, worth: &Worth, amount| Entry::of(&self.rule.settings, action, *worth, amount);
+            let entries = own().map(|((action, _, amount), worth)| entry(action, worth, amount));
+            if let Some(sum) = self.sum_in_slots(entries, &mut slots) {
                 sums[run] = sum;
                 continue;
             }
             tally.clear();
-            for at in start..ends[run] as usize {
-                match parts(&events[at]) {
-                    (Action::RATED, time, rating) => tally.rate((time, rating)),
-                    _ => tally.add_entry(entry(at)),
+            for ((action, time, amount), worth) in own() {
+                match action {
+                    Action::RATED => tally.rate((time, amount)),
+                    _ => tally.add_entry(entry(action, worth, amount)),
                 }
             }
             given.extend(tally.rated.map(|(_, rating)| (run, rating)));
@@ -143,10 +143,12 @@ impl<'a> Rater<'a> {
             return None;
         }
         let (action, rule) = (usize::from(eras[0].action), self.rule);
-        let count = if rule.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as i64 as f64 };
         let mut kept = if undone == 0 { 1.0 } else { (units - undone) as f64 / units as f64 };
-        if kept * count > rule.caps[action] {
-            kept = rule.caps[action] / count;
+        if rule.caps[action].is_finite() {
+            let count = if rule.settings.multiply_by_quantity { units as f64 / UNIT as f64 } else { events as f64 };
+            if kept * count > rule.caps[action] {
+                kept = rule.caps[action] / count;
+            }
         }
         Some(rule.actions.weights[action] * self.per_unit * kept * decayed)
     }

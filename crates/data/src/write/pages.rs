@@ -128,7 +128,7 @@ fn pack(codes: &[u32], index: impl Fn(u32) -> u32, bits: usize, out: &mut [u8]) 
         let (at, half) = (group * bits, bits / 2);
         out[at..][..16].copy_from_slice(&low.to_le_bytes());
         // An odd width leaves half a byte to the second four.
-        let high = if bits % 2 == 0 { high } else { high << 4 | u128::from(low.to_le_bytes()[half % 16]) };
+        let high = if bits.is_multiple_of(2) { high } else { high << 4 | u128::from(low.to_le_bytes()[half % 16]) };
         out[at + half..][..16].copy_from_slice(&high.to_le_bytes());
     }
 }
@@ -253,4 +253,20 @@ pub(super) fn join(parts: &[Input], whole: &Location) -> crate::Result<()> {
         }
     }
     writer.into_inner().map_err(cause).and_then(Sink::finish).map_err(Error::writing(whole))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn indices_of_every_width_are_packed_bit_by_bit() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (bits, count) in (1..=32).flat_map(|bits| [1, 8, 29].map(|count| (bits, count))) {
+            let codes = Vec::from_iter((0..count).map(|_| random.u32(..) >> (32 - bits)));
+            let mut out = vec![0; 4 * bits + 16];
+            super::pack(&codes, |code| code, bits, &mut out);
+            let bit = |at: usize| u32::from(out[at / 8] >> (at % 8) & 1);
+            let unpacked = (0..count).map(|i| (0..bits).map(|j| bit(i * bits + j) << j).sum::<u32>());
+            assert_eq!(Vec::from_iter(unpacked), codes, "{bits} bits");
+        }
+    }
 }
