@@ -129,12 +129,12 @@ fn drop_outside(records: &mut Vec<Record>, cut: &Cut, account: &mut Account) {
 /// Sorts by user and then item: a counting sort for each digit of the two together.
 fn sort(records: &mut Vec<Record>, spare: &mut Vec<Record>, users: usize) {
     // A table of ratings that we wrote is in order already.
-    if records.len() < 512 || records.is_sorted_by_key(|record| (record.user, record.item)) {
+    if records.len() < 48 || records.is_sorted_by_key(|record| (record.user, record.item)) {
         return records.sort_unstable_by_key(|record| (record.user, record.item));
     }
     let item_bits = 32 - records.iter().fold(1, |all, record| all | record.item).leading_zeros();
     let bits = item_bits + users.next_power_of_two().ilog2();
-    let digit = bits.div_ceil(bits.div_ceil(records.len().ilog2().clamp(10, 13) + 1));
+    let digit = bits.div_ceil(bits.div_ceil(records.len().ilog2().clamp(7, 13) + 1));
     let mut places = vec![0u32; 1 << digit];
     spare.resize(records.len(), Record::zeroed());
     for shift in (0..bits).step_by(digit as usize) {

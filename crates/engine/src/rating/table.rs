@@ -57,12 +57,14 @@ impl Indexed {
         Ok(Totals { account: self.account_with(team, &account)?, users: counts[0], items, ratings: counts[1] })
     }
 
-    /// Runs of partitions with events for about a batch of ratings each.
+    /// Runs of partitions with events for about a batch of ratings each, or fewer if the threads would then lack work.
     fn batches(&self) -> Vec<Range<usize>> {
         let (mut batches, mut start, mut events) = (Vec::new(), 0, 0);
+        let all: usize = (0..self.partitions()).map(|partition| self.source(partition).events()).sum();
+        let size = (all / 8).clamp(BATCH / 32, BATCH * 3 / 2);
         for end in 1..=self.partitions() {
             events += self.source(end - 1).events();
-            if events >= BATCH * 3 / 2 || end == self.partitions() {
+            if events >= size || end == self.partitions() {
                 batches.push(start..end);
                 (start, events) = (end, 0);
             }
