@@ -11,11 +11,14 @@ pub struct Coder {
     /// A bit for each number that has stood for itself, and how many are set.
     met: Vec<u64>,
     count: usize,
+    coded: usize,
 }
 
 impl Coder {
     pub fn code_all(&mut self, keys: &[Key], bytes: &KeyBytes) -> Vec<u32> {
-        let limit = SPARSEST * (self.count + self.others.count() + keys.len());
+        // The table of [`Codes`] must be small beside the ids, and quick to fill beside the lookups that it saves.
+        self.coded += keys.len();
+        let limit = (SPARSEST * (self.count + self.others.count() + keys.len())).min(4 * self.coded);
         // No id has the value zero, which so marks those that need a lookup.
         let mut codes = mapped(keys, move |key| key.decimal().filter(|&value| value < limit).unwrap_or(0) as u32);
         let most = codes.iter().fold(0, |all, code| all | code) as usize;

@@ -86,9 +86,18 @@ impl Interner {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, id: Spelled<'_>) -> u32 {
-        self.find(id.short().unwrap_or(Key::long(0, 0)), id.bytes(), id.hash() as u32)
+        let key = id.short().unwrap_or(Key::long(0, 0));
+        match key.decimal().and_then(|value| self.by_value.get(value)) {
+            Some(&known @ 1..) => known - 1,
+            _ => self.number_other(key, id),
+        }
+    }
+
+    #[inline(never)]
+    fn number_other(&mut self, key: Key, id: Spelled<'_>) -> u32 {
+        self.find(key, id.bytes(), id.hash() as u32)
     }
 
     #[inline(always)]

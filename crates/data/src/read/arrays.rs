@@ -2,7 +2,7 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, StringViewArray, downcast_integer_array};
+use arrow_array::{Array, StringArray, StringViewArray, downcast_integer_array};
 use arrow_schema::{DataType, TimeUnit};
 
 use super::{Cells, Kind, Span};
@@ -90,16 +90,13 @@ fn spell_all(array: &dyn Array, text: &mut Vec<u8>) -> Result<Vec<Span>> {
         }
         (DataType::Dictionary(..), _) if array.as_any_dictionary().values().is_empty() => each(&|_| String::new()),
         (DataType::Dictionary(..), _) => {
-            let (keys, values) = (array.as_any_dictionary().normalized_keys(), array.as_any_dictionary().values());
             // Spelling each value once pays where they are few.
-            if let Some(values) = values.as_string_opt::<i32>().filter(|values| values.len() <= keys.len()) {
-                let (offsets, first) = (values.value_offsets(), values.value_offsets()[0] as usize);
-                let start = append(text, &values.value_data()[first..offsets[values.len()] as usize]).range().start;
-                // Short cells are loaded at a fixed width where the text goes on that far.
-                text.extend_from_slice(&[0; 16]);
-                let place = |key: usize| start + offsets[key] as usize - first;
-                return Ok(keys.into_iter().map(|key| Span::from(place(key)..place(key + 1))).collect());
+            if let Some(few) = array.as_dictionary_opt::<Int32Type>().filter(|few| few.values().len() <= array.len())
+                && let Some(values) = few.values().as_string_opt::<i32>()
+            {
+                return Ok(looked_up(few.keys().values(), values, text));
             }
+            let (keys, values) = (array.as_any_dictionary().normalized_keys(), array.as_any_dictionary().values());
             let value = bytes_of(values).ok_or_else(|| unreadable(array))?;
             keys.into_iter().map(|key| append(text, value(key))).collect()
         }
@@ -139,6 +136,17 @@ fn bytes_of<'a>(array: &'a dyn Array) -> Option<Box<dyn Fn(usize) -> &'a [u8] + 
         DataType::Binary => values!(array.as_binary::<i32>()),
         _ => return None,
     })
+}
+
+/// Under a null may lie any key.
+fn looked_up(keys: &[i32], values: &StringArray, text: &mut Vec<u8>) -> Vec<Span> {
+    let (offsets, first) = (values.value_offsets(), values.value_offsets()[0] as usize);
+    let start = append(text, &values.value_data()[first..offsets[values.len()] as usize]).range().start;
+    // Short cells are loaded at a fixed width where the text goes on that far.
+    text.extend_from_slice(&[0; 16]);
+    let place = |offset: i32| start + offset as usize - first;
+    let spans = Vec::from_iter(offsets.windows(2).map(|ends| Span::from(place(ends[0])..place(ends[1]))));
+    keys.iter().map(|&key| spans.get(key as usize).copied().unwrap_or_default()).collect()
 }
 
 /// Short values lie in their views, after the length, so the views themselves can be the text.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use recoflow_data::read::{Kind, Origin, Reject, Role, Rows, Share, Source, Span, Table, Wanted};
+use recoflow_data::read::{Cells, Kind, Origin, Reject, Role, Rows, Share, Source, Span, Table, Wanted};
 use recoflow_data::{Error, Ids, Interner, MAX_ID_BYTES, Progress, Result, Spelled};
 
 const RANK: Role = Role::new("rank", Kind::Number, &["rank position"]);
@@ -50,6 +50,7 @@ pub(super) struct Stretch {
 fn is_same(text: &[u8], a: Span, b: Span) -> bool {
     let word = |span: Span| text[span.start as usize..].first_chunk().map(|eight| u64::from_le_bytes(*eight));
     match (a.range().len(), word(a), word(b)) {
+        _ if a.range() == b.range() => true,
         (length @ 1..=8, Some(x), Some(y)) => length == b.range().len() && (x ^ y) << (64 - 8 * length) == 0,
         _ => text[a.range()] == text[b.range()],
     }
@@ -62,15 +63,21 @@ impl Block {
         }
         let wrong = |row, what: &str| Error::Data(format!("line {}: {what}", rows.line(row)));
         let [subjects, items] = [0, 1].map(|column| rows.columns[column].spans().unwrap_or_default());
-        let (mut block, mut orders) = (Block::default(), vec![0.0; rows.len()]);
-        for (row, order) in orders.iter_mut().enumerate() {
-            let Ok(Some(number)) = rows.number(2, row, None) else {
-                return Err(wrong(row, "it has no `rank` or `score` that is a number"));
-            };
-            *order = if by_rank { number as f32 } else { -number as f32 };
-        }
-        let is_wrong = |id: &Span| !(1..=MAX_ID_BYTES).contains(&id.range().len());
-        if let Some(row) = subjects.iter().zip(items).position(|(subject, item)| is_wrong(subject) | is_wrong(item)) {
+        let order = |number: f64| if by_rank { number as f32 } else { -number as f32 };
+        let each = |row| match rows.number(2, row, None) {
+            Ok(Some(number)) => Ok(order(number)),
+            _ => Err(wrong(row, "it has no `rank` or `score` that is a number")),
+        };
+        let orders: Vec<f32> = match &rows.columns[2] {
+            Cells::Ints(all) if !all.contains(&Cells::NULL) => all.iter().map(|&whole| order(whole as f64)).collect(),
+            _ => (0..rows.len()).map(each).collect::<Result<_>>()?,
+        };
+        let mut block = Block::default();
+        let is_wrong = |id: &Span| !(1..=MAX_ID_BYTES as u32).contains(&(id.end - id.start));
+        let wrongs = || subjects.iter().zip(items).map(|(subject, item)| is_wrong(subject) | is_wrong(item));
+        // Without an early exit, the first pass is in vector instructions.
+        if wrongs().fold(false, |any, is_wrong| any | is_wrong) {
+            let row = wrongs().position(|is_wrong| is_wrong).unwrap_or(0);
             return Err(wrong(row, "an id is empty, or too long"));
         }
         block.items = items.iter().map(|item| known.number(Spelled::new(&rows.text, item.range()))).collect();
