@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use recoflow_data::log::roles::{ITEM, USER};
-use recoflow_data::read::{Origin, Share, Source, Table, Wanted};
+use recoflow_data::read::{Origin, Share, Source, Table, Wanted, read_vectors};
 use recoflow_data::storage::Location;
 use recoflow_data::write::{self, Column, Format, Type};
 use recoflow_data::{Error, Ids, Result};
@@ -166,4 +166,38 @@ fn json_records_that_look_alike_are_read_as_the_library_reads_each() {
     std::fs::write(&path, lines.join("\n")).unwrap();
     let rejects = lines.len() - pairs.len();
     assert!(rejects > 1000 && read(&path, 1).unwrap() == (pairs, rejects));
+}
+
+#[test]
+fn lists_come_back_from_any_row_and_a_damaged_file_never_panics() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    let location = Location::Disk(folder.path().join("lists.parquet"));
+    let read = |rows| {
+        let mut lists = Vec::<Vec<u32>>::new();
+        read_vectors(&[location.file()?.unwrap()], rows, |batch| {
+            lists.extend(batch.ints("items")?.map(|list| bytemuck::cast_slice(list).to_vec()));
+            Ok(())
+        })
+        .map(|()| lists)
+    };
+    // Only the last row group has empty lists.
+    let list = |row| Vec::from_iter((0..random.usize(usize::from(row < 40)..4).pow(5)).map(|_| random.u32(..)));
+    let lists = Vec::from_iter((0..60).map(list));
+    write::table(&location, Format::Parquet, &[("id", Type::Int), ("items", Type::IntList)], 3, |batch, encoder| {
+        let some = lists[20 * batch..][..20].iter().map(Vec::as_slice).collect();
+        encoder.encode(&[Column::Int(vec![0; 20]), Column::Lists(some)])
+    })
+    .unwrap();
+    for rows in [0..60, 7..13, 19..41, 55..60] {
+        assert_eq!(read(rows.clone()).unwrap(), lists[rows]);
+    }
+
+    let whole = std::fs::read(location.to_string()).unwrap();
+    let refusals = (4..200).filter(|&at| {
+        let mut damaged = whole.clone();
+        damaged[at] = random.u8(..);
+        std::fs::write(location.to_string(), damaged).unwrap();
+        read(0..60).is_err()
+    });
+    assert!(refusals.count() > 10);
 }

@@ -13,6 +13,7 @@ mod number;
 pub(crate) mod parquet_file;
 mod parquet_rows;
 mod pattern;
+mod plain_lists;
 mod rows;
 mod shape;
 mod source;

@@ -11,9 +11,12 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
+use parquet::basic::Compression;
+use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
 
 use crate::storage::Input;
 use crate::{Error, Result};
@@ -71,15 +74,29 @@ impl ParquetFile {
     ) -> Result<ParquetRecordBatchReader> {
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
         let columns = self.metadata().row_group(group).columns().iter().enumerate();
-        let fetch = |(_, column): (usize, &ColumnChunkMetaData)| {
-            let (start, length) = guarded(&self.input, || Ok(column.byte_range()))?;
-            Ok((start, self.input.read(start..start.saturating_add(length))?.into()))
-        };
-        let chunks = columns.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(fetch).collect::<Result<_>>()?;
+        let wanted = columns.filter(|(leaf, _)| mask.leaf_included(*leaf));
+        let chunks = wanted.map(|(_, column)| self.fetch(column)).collect::<Result<_>>()?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(Fetched(chunks), self.metadata.clone());
         guarded(&self.input, || {
             builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(batch_rows).build()
         })
+    }
+
+    fn fetch(&self, column: &ColumnChunkMetaData) -> Result<(u64, Bytes)> {
+        let (start, length) = guarded(&self.input, || Ok(column.byte_range()))?;
+        Ok((start, self.input.read(start..start.saturating_add(length))?.into()))
+    }
+
+    /// A top-level column of a row group, if it is one page that is stored as it stands.
+    pub(super) fn plain_page(&self, group: usize, root: usize) -> Result<Option<Page>> {
+        let column = leaf_of(self.metadata(), root).map(|leaf| self.metadata().row_group(group).column(leaf));
+        let is_plain = |column: &&ColumnChunkMetaData| {
+            column.compression() == Compression::UNCOMPRESSED && column.dictionary_page_offset().is_none()
+        };
+        let Some(column) = column.filter(is_plain) else { return Ok(None) };
+        let chunk = Arc::new(Fetched(vec![self.fetch(column)?]));
+        let page = guarded(&self.input, || SerializedPageReader::new(chunk, column, 0, None)?.get_next_page())?;
+        Ok(page.filter(|page| i64::from(page.num_values()) == column.num_values()))
     }
 
     pub(super) fn next_batch(&self, reader: &mut ParquetRecordBatchReader) -> Result<Option<RecordBatch>> {
@@ -87,15 +104,19 @@ impl ParquetFile {
     }
 }
 
+/// The first stored column of a top-level one.
+fn leaf_of(metadata: &ParquetMetaData, root: usize) -> Option<usize> {
+    let schema = metadata.file_metadata().schema_descr();
+    (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root)
+}
+
 /// Whether a top-level column has a small dictionary in every row group. Writers give up only on large ones.
 fn has_few_values(metadata: &ParquetMetaData, root: usize) -> bool {
-    let schema = metadata.file_metadata().schema_descr();
-    let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root);
     let is_small = |column: &ColumnChunkMetaData| {
         let size = column.dictionary_page_offset().map(|start| column.data_page_offset().saturating_sub(start));
         size.is_some_and(|size| (1..SMALL_DICTIONARY).contains(&size))
     };
-    leaf.is_some_and(|leaf| metadata.row_groups().iter().all(|group| is_small(group.column(leaf))))
+    leaf_of(metadata, root).is_some_and(|leaf| metadata.row_groups().iter().all(|group| is_small(group.column(leaf))))
 }
 
 /// The library panics on some damaged files.
