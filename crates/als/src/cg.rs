@@ -12,9 +12,6 @@ use crate::simd::{Lanes, Line, dispatch};
 use crate::sweep::Sweep;
 use crate::{Isa, Row};
 
-/// How far above its goal a row's last step may be expected to leave the squared residual.
-const NEAR: f32 = 4.0;
-
 pub(crate) fn solve(isa: Isa, terms: &Terms, gramian: &Diagonal, steps: usize, block: Block<'_>, rows: &mut [Line]) {
     macro_rules! by_width {
         ($($width:literal),*) => {
@@ -89,8 +86,8 @@ impl<const W: usize> RowSolver<'_, W> {
         }
         let mut size = dot(s, &residual, &direction);
         let enough = (size * self.enough).max(f32::MIN_POSITIVE);
-        let mut is_last = self.steps == 1;
         for step in 1..=self.steps {
+            let is_last = step == self.steps;
             let mut image = zero;
             for l in 0..W {
                 image[l] = s.mul(diagonal[l], direction[l]);
@@ -123,8 +120,6 @@ impl<const W: usize> RowSolver<'_, W> {
             for l in 0..W {
                 direction[l] = s.fma(s.splat(next / size), direction[l], scaled[l]);
             }
-            // One more step at this pace would end near enough.
-            is_last = step + 1 == self.steps || next / size * next <= NEAR * enough;
             size = next;
         }
         for l in 0..W {
